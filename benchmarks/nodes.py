@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies import job_table, read_log, simulate
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.simulators import Cluster, Multifactor, Nodes, Partition, Policy, SlurmLoops
 
 WEIGHED = Policy(SlurmLoops(), Multifactor(1000, 10_000, 1000))

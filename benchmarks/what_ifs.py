@@ -9,7 +9,7 @@ import pandas as pd
 from casestudies import read_log
 from casestudies.advice import FittedSite
 from casestudies.advice.what_ifs.effects import miss_factor
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 
 LOGS = ["KTH-SP2", "CTC-SP2", "SDSC-SP2", "SDSC-BLUE", "LANL-CM5", "Sandia-Ross", "UniLu-Gaia", "RICC", "CEA-Curie"]
 UNSEEN = ["SDSC-Par", "OSC-Clust"]  # The method was never changed for these.

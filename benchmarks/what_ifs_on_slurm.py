@@ -5,7 +5,7 @@ import pandas as pd
 
 from casestudies import read_log
 from casestudies.advice import WhatIfs
-from casestudies.files import shipped
+from casestudies.base.files import shipped
 
 FOLDER, REPEATS = shipped("data", "slurm-what-ifs"), (1, 2, 3)
 # Each change, and the partition or account that it should affect most, or else cost.

@@ -3,12 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from casestudies.moved import keep_old_paths
-
 if TYPE_CHECKING:
-    from casestudies.clock import DayHours
+    from casestudies.base.clock import DayHours
     from casestudies.errors import InputError
-    from casestudies.jobs import job_table
+    from casestudies.jobs.table import job_table
     from casestudies.logs import read_log
     from casestudies.simulators import simulate
     from casestudies.sweeps import sweep
@@ -17,15 +15,13 @@ __version__ = "0.1.0"
 __all__ = ["DayHours", "InputError", "job_table", "read_log", "simulate", "sweep"]
 
 _HOMES = {
-    "DayHours": "clock",
+    "DayHours": "base.clock",
     "InputError": "errors",
-    "job_table": "jobs",
+    "job_table": "jobs.table",
     "read_log": "logs",
     "simulate": "simulators",
     "sweep": "sweeps",
 }
-
-keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from casestudies.jobs import Integers, checked_jobs, labels, whole_numbers
+from casestudies.jobs.schema import SCHEMA, WHOLE_KINDS, Kind
+from casestudies.jobs.table import Integers, checked_jobs, labels, whole_numbers
 from casestudies.metadata import Metadata, as_job_table
-from casestudies.schema import SCHEMA, WHOLE_KINDS, Kind
 
 STILL_RUNNING = "still_running"  # The column that marks them, in a table that has both.
 _LEAST_SHARE = 0.02  # Of the whole span. A shorter stretch at either end is not worth cutting off.

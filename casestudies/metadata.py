@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
+from casestudies.base.notes import Note, words
+
 Pairs = Sequence[Sequence[int]]
 _Value = TypeVar("_Value")
 
@@ -130,7 +132,8 @@ def _joined(parts: list[Metadata]) -> dict[str, Any]:
     for key in dict.fromkeys(key for machine in machines for key in machine):
         stated = [machine[key] for machine in machines if machine.get(key) is not None]
         if any(value != stated[0] for value in stated):
-            notes.append(f"The joined tables disagree on {key}, so it is unknown.")
+            template = "The joined tables disagree on {key}, so it is unknown."
+            notes.append(Note("tables_disagree", template, key=words(key)))
         elif stated:
             attrs[key] = stated[0]
     skipped = sum((Counter(part.skipped) for part in parts), Counter())

@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 from helpers import jobs_of
 
-from casestudies import leftovers
+from casestudies.base import leftovers
+from casestudies.base.files import write_text
+from casestudies.base.table_text import write_csv
 from casestudies.commands.staging import staging_in
-from casestudies.files import write_text
 from casestudies.logs import write_log
-from casestudies.table_text import write_csv
 
 KILLED_WRITER = """
 import os, pathlib
-from casestudies.files import replacing
-from casestudies.leftovers import owned_name
+from casestudies.base.files import replacing
+from casestudies.base.leftovers import owned_name
 pathlib.Path(owned_name("staging"), "nas").mkdir(parents=True)
 with replacing(pathlib.Path("jobs.parquet")) as partial:
     partial.write_text("half")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from casestudies.jit import cached_jit
+from casestudies.base.jit import cached_jit
 
 
 @pytest.fixture
@@ -64,6 +64,8 @@ def test_a_write_that_fails_never_brings_back_older_code(room_bytes, compile_ane
 
 def test_of_several_processes_one_compiles(tmp_path):
     (tmp_path / "kernel.py").write_text("def total(x):\n    return sum(sorted([x, 2, 3]))\n")
-    script = "import kernel, casestudies.jit as j; f = j.cached_jit(kernel.total); f(1); print(len(f.stats.cache_hits))"
+    script = (
+        "import kernel, casestudies.base.jit as j; f = j.cached_jit(kernel.total); f(1); print(len(f.stats.cache_hits))"
+    )
     workers = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE) for _ in range(2)]
     assert sorted(int(worker.communicate()[0]) for worker in workers) == [0, 1]

@@ -10,9 +10,9 @@ from helpers import DAY, HOUR, ROOT, jobs_of, submissions
 
 from casestudies import InputError, estimators, job_table, read_log, simulate
 from casestudies.estimators.fits import QUANTITIES, fit_quantity
+from casestudies.jobs.schema import SCHEMA, Kind, columns_of
 from casestudies.logs import anonymize, write_log
 from casestudies.metadata import _FIELDS, Metadata
-from casestudies.schema import SCHEMA, Kind, columns_of
 from casestudies.simulators.batch.policy import NAMED_POLICIES
 from casestudies.workloads import limit_width, resample_users, wait_for_results
 

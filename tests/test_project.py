@@ -19,15 +19,14 @@ from helpers import ROOT
 import casestudies
 
 LAYERS = [
-    {"errors", "files", "clock", "table_text", "schema", "metadata", "jobs", "links", "leftovers", "jit", "sweeps"}
-    | {"hostlist", "cluster", "exports", "moved", "notices"},
+    {"base", "errors", "sweeps", "jobs", "metadata", "exports", "cluster"},
     {"logs"},
     {"estimators"},
     {"workloads"},
     {"simulators"},
     {"sites"},
-    {"advice"},
     {"presentation"},
+    {"advice"},
     {"commands"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

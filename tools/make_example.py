@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies import job_table, simulate
-from casestudies.clock import DAY, HOUR
-from casestudies.files import shipped
+from casestudies.base.clock import DAY, HOUR
+from casestudies.base.files import shipped
 from casestudies.logs.site_file import apply_site, read_site
 
 FIRST = 1_725_235_200  # Monday, 2 September 2024.

@@ -23,8 +23,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from casestudies.files import shipped, write_text
-from casestudies.table_text import write_csv
+from casestudies.base.files import shipped, write_text
+from casestudies.base.table_text import write_csv
 from casestudies.workloads.workflows import Workflow
 
 NODES = 32

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from record_slurm import log_seconds, side_by_side, slurm
 
-from casestudies.files import shipped, write_text
+from casestudies.base.files import shipped, write_text
+from casestudies.cluster.sacctmgr import ASSOC_COMMAND
 from casestudies.logs.formats.slurm import ADVICE
-from casestudies.logs.sacctmgr import ASSOC_COMMAND
 
 NODES = [
     "b1 CPUs=16 RealMemory=128000 Features=new,big Weight=20",

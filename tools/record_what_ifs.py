@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from record_slurm import side_by_side, slurm
 
-from casestudies.files import shipped, write_text
+from casestudies.base.files import shipped, write_text
+from casestudies.cluster.sacctmgr import ASSOC_COMMAND
 from casestudies.logs.formats.slurm import ADVICE
-from casestudies.logs.sacctmgr import ASSOC_COMMAND
 
 USERS = {"ada": "physics", "bo": "physics", "cy": "biology", "di": "biology", "ed": "vision", "flo": "owners"}
 # Each kind's partition, users, jobs a minute, runtimes in seconds and options.

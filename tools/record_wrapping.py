@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from record_slurm import PERIOD_SECONDS, USERS, record
 
-from casestudies.files import shipped
+from casestudies.base.files import shipped
 from casestudies.workloads.workflows import Workflow
 
 CHAIN, SIDE_BY_SIDE = Workflow.grid(1, 7, 2, 25, 60), Workflow.grid(15, 1, 1, 30, 60)

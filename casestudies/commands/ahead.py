@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 import casestudies
+from casestudies.base.files import shipped
 from casestudies.commands.copies import course_files, read_notebook
 from casestudies.commands.kernel import Execution
 from casestudies.commands.parameters import notebook_defaults
-from casestudies.files import shipped
 from casestudies.logs import read_log, write_log
 from casestudies.simulators import simulate
 from casestudies.simulators.batch.policy import NAMED_POLICIES

@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from casestudies.base.files import in_checkout, is_shipped_study, replacing, workspace
 from casestudies.errors import InputError, require_whole
-from casestudies.files import in_checkout, is_shipped_study, replacing, workspace
 from casestudies.sites.ensembles.ensemble import members_path, model_inputs, save_members
 from casestudies.sites.ensembles.hidden import hidden_member_coverage
 from casestudies.sites.ensembles.models import model_of, observe_guess, own_model_path

@@ -247,11 +247,11 @@ def simulate(
 ) -> None:
     """Replay a log under a scheduling policy."""
     from casestudies import simulators
+    from casestudies.base.table_text import write_csv
     from casestudies.cluster import cluster_of
     from casestudies.estimators import summarize
     from casestudies.metadata import Metadata
     from casestudies.simulators.replay import named_policy
-    from casestudies.table_text import write_csv
 
     named_policy(policy)  # A misspelling is refused before the log is read.
     if out is not None:
@@ -375,7 +375,7 @@ def _as_text(totals: dict[str, Any]) -> str:
     import textwrap
     from datetime import UTC, datetime
 
-    from casestudies.clock import HOUR, zone
+    from casestudies.base.clock import HOUR, zone
 
     def moment(seconds: int) -> str:
         try:

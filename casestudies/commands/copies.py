@@ -7,8 +7,8 @@ from typing import Any
 
 import nbformat
 
+from casestudies.base.files import in_working_copy, shipped, workspace, writing_to
 from casestudies.errors import InputError
-from casestudies.files import in_working_copy, shipped, workspace, writing_to
 
 EXERCISE, SOLUTION, SELF_CHECK = "exercise", "solution", "self-check"
 SCORECARD_PAGES = [Path("figures", "claims.md"), Path("figures", "scorecard.md")]

@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from casestudies.base.files import workspace, write_text
+from casestudies.base.table_text import markdown_table, plain, spreadsheet_text
 from casestudies.commands.parameters import notebook_defaults, split_settings, typed_parameters
 from casestudies.commands.runner import reproduce, require_same_kind, study_notebooks
 from casestudies.commands.staging import move, publish, staging_in, uninterrupted
 from casestudies.errors import InputError
-from casestudies.files import workspace, write_text
 from casestudies.presentation.claims import COMBINED_FILES
 from casestudies.presentation.provenance import FORMAT, files_made, guard_for, write_record
-from casestudies.table_text import markdown_table, plain, spreadsheet_text
 
 _MOST_RUNS = 1000
 _LONGEST_FOLDER_NAME = 200

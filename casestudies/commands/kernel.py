@@ -14,8 +14,8 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from papermill.translators import PythonTranslator
 
+from casestudies.base.notes import NOTE
 from casestudies.errors import InputError, NotebookFailed
-from casestudies.notices import NOTE
 
 _USER_MISTAKES = {"InputError", "LogUnavailable", "TooFewValues"}
 

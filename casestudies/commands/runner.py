@@ -9,16 +9,24 @@ from typing import Any
 import nbformat
 from joblib import cpu_count
 
+from casestudies.advice.web_page import web_page
+from casestudies.base.files import (
+    in_checkout,
+    in_working_copy,
+    is_shipped_study,
+    shipped,
+    study_data,
+    workspace,
+    write_text,
+)
 from casestudies.commands.copies import course_files, has_tag, read_notebook
 from casestudies.commands.kernel import Execution
 from casestudies.commands.parameters import notebook_defaults, split_settings, typed_parameters
 from casestudies.commands.staging import move, move_all, publish, staging_in, uninterrupted
 from casestudies.errors import InputError, unknown
-from casestudies.files import in_checkout, in_working_copy, is_shipped_study, shipped, study_data, workspace, write_text
 from casestudies.presentation.claims import COMBINED_FILES, write_combined
 from casestudies.presentation.provenance import guard_for, read_record
 from casestudies.presentation.real_logs import RESULTS_FOLDER
-from casestudies.presentation.web_page import web_page
 from casestudies.sites.published import claims_path
 from casestudies.sweeps.workers import checked_workers
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from casestudies.base.leftovers import owned_name, remove_abandoned
 from casestudies.errors import InputError
-from casestudies.leftovers import owned_name, remove_abandoned
 from casestudies.logs.guard import Guard
 from casestudies.presentation.provenance import files_made, read_record, write_record
 

@@ -14,6 +14,7 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from casestudies.base.files import shipped, workspace
 from casestudies.commands.copies import (
     SCORECARD_PAGES,
     SELF_CHECK,
@@ -25,7 +26,6 @@ from casestudies.commands.copies import (
 )
 from casestudies.commands.kernel import Execution
 from casestudies.errors import InputError
-from casestudies.files import shipped, workspace
 
 _MARK = ".casestudies-site"
 _LINK = re.compile(r"!?\[([^\[\]]*)\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)")

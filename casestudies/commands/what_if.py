@@ -6,7 +6,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from casestudies.advice.what_ifs import Answer, WhatIfs
-from casestudies.presentation.wording import change, duration, side_effects
+from casestudies.advice.wording import change, duration, side_effects
 
 _MOST_ROWS = 15
 

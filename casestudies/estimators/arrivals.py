@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.base.clock import HOUR
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.metadata import Metadata
 
 SHORT_LIMIT_SECONDS = 12 * HOUR

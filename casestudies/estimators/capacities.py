@@ -5,15 +5,15 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.cluster import Cluster, Nodes, Partition, partitions_of
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import InputError
 from casestudies.estimators.partitions import RESOURCES
 from casestudies.exports import with_running
-from casestudies.hostlist import expand_hosts
-from casestudies.jobs import checked_jobs, labels, whole_numbers
+from casestudies.jobs.schema import MAX_CORES
+from casestudies.jobs.table import checked_jobs, labels, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.schema import MAX_CORES
 
 POOL = "pool"  # A feature. Such a node stands for all those of a partition, or of the machine.
 _MOST_NODE_RUNS = 2_000_000

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.estimators.arrivals import hourly_arrivals, typical_demand
 from casestudies.estimators.intervals import Interval
 from casestudies.estimators.laws import FAMILIES, Tally, ks_distance, squared_distances
-from casestudies.jobs import whole_numbers
+from casestudies.jobs.table import whole_numbers
 from casestudies.metadata import Metadata
 
 QUANTITIES = ["runtime", "wait", "interarrival", "hourly-interarrival", "demand"]

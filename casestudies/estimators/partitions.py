@@ -7,7 +7,7 @@ from casestudies.cluster import Cluster, Partition, cluster_of, partition_names,
 from casestudies.errors import InputError
 from casestudies.estimators.usage import span_of, work_done
 from casestudies.exports import STILL_RUNNING, with_running
-from casestudies.jobs import Integers, checked_jobs, flags, real_numbers, whole_numbers
+from casestudies.jobs.table import Integers, checked_jobs, flags, real_numbers, whole_numbers
 
 RESOURCES = {"cores": "cores", "memory": "memory_mb", "gpus": "gpus"}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.jobs import whole_numbers
+from casestudies.jobs.table import whole_numbers
 
 
 def idle_spells(placements: pd.DataFrame, first: int, last: int) -> pd.DataFrame:

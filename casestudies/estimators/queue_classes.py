@@ -9,19 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, WEEK
+from casestudies.base.clock import HOUR, WEEK
 from casestudies.errors import InputError
 from casestudies.estimators.arrivals import SHORT_LIMIT_SECONDS, hourly_arrivals, period, typical_demand
 from casestudies.estimators.usage import utilization
-from casestudies.jobs import (
-    ENVIRONMENTS,
-    QUEUE_CLASSES,
-    checked_jobs,
-    label_codes,
-    labels,
-    parallel_environments,
-    whole_numbers,
-)
+from casestudies.jobs.schema import ENVIRONMENTS, QUEUE_CLASSES
+from casestudies.jobs.table import checked_jobs, label_codes, labels, parallel_environments, whole_numbers
 from casestudies.metadata import Metadata
 
 _NODE_SLOTS = 16  # The paper's boundary between OMP and MPI.

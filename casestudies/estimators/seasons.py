@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import local_times
+from casestudies.base.clock import local_times
 from casestudies.errors import InputError
 
 _WEEK_HOURS = 168

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from casestudies.cluster import Cluster, Partition, cluster_of, partition_names
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import InputError
 from casestudies.estimators.capacities import has_real_nodes, inferred_cluster
 from casestudies.estimators.partitions import RESOURCES
 from casestudies.estimators.usage import span_of
 from casestudies.exports import with_running
-from casestudies.hostlist import expand_hosts
-from casestudies.jobs import Integers, checked_jobs, labels, whole_numbers
+from casestudies.jobs.table import Integers, checked_jobs, labels, whole_numbers
 from casestudies.metadata import Metadata
 
 _MOMENTS, _FEWEST_IN_COMPANY = 200, 5

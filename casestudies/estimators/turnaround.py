@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.errors import InputError
 from casestudies.estimators.usage import utilization
-from casestudies.jobs import checked_rows
+from casestudies.jobs.table import checked_rows
 from casestudies.metadata import Metadata
 
 _RANGE_EDGES = [0, 40, 50, 60, 70, 80, 90, np.inf]

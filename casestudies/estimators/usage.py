@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from casestudies.clock import local_times, unix_seconds
+from casestudies.base.clock import local_times, unix_seconds
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.exports import still_running, with_running, within_covered
-from casestudies.jobs import Integers, checked_jobs, machine_cores, whole_numbers
+from casestudies.jobs.table import Integers, checked_jobs, machine_cores, whole_numbers
 from casestudies.metadata import Metadata
 
 Pairs = Sequence[Sequence[int]]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import DayHours
+from casestudies.base.clock import DayHours
 from casestudies.errors import InputError, require_positive
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.usage import span_of, utilization
 from casestudies.exports import still_running
-from casestudies.jobs import checked_jobs, checked_rows, machine_cores, whole_numbers
+from casestudies.jobs.table import checked_jobs, checked_rows, machine_cores, whole_numbers
 from casestudies.metadata import Metadata
 
 _BLOCK_ROWS = 2**20

@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from casestudies.exports import STILL_RUNNING, with_running, without_running
-from casestudies.links import link_column, linked_ids
+from casestudies.jobs.links import link_column, linked_ids
+from casestudies.jobs.schema import ENVIRONMENTS, LINK_COLUMNS, QUEUE_CLASSES, SCHEMA, STANDARD_COLUMNS, Kind
 from casestudies.metadata import JobTable, Metadata
-from casestudies.schema import ENVIRONMENTS, LINK_COLUMNS, QUEUE_CLASSES, SCHEMA, STANDARD_COLUMNS, Kind
 
 _OWNERS = ["user", "group", "account"]
 # These are expressions over the site's own names. Numbered whole, they would mean nothing.

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from casestudies.base.files import replacing, shipped
 from casestudies.errors import InputError
-from casestudies.files import replacing, shipped
 from casestudies.logs.text import LogFile
 
 TIMEOUT_SECONDS = 5.0

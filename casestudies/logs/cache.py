@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from casestudies.base.files import sha256
 from casestudies.errors import InputError
-from casestudies.files import sha256
 from casestudies.logs.archive import cache_folder
 from casestudies.logs.described import describe, restore
 from casestudies.logs.text import LogFile
@@ -53,8 +53,8 @@ def _limit_bytes() -> float:
 
 @cache
 def _code_digest() -> list[str]:
-    here = Path(__file__).parent
-    return [pd.__version__, pa.__version__, *map(sha256, sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]))]
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return [pd.__version__, pa.__version__, *map(sha256, sources)]
 
 
 def _key(files: Sequence[LogFile], options: object) -> str:

@@ -10,10 +10,10 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from casestudies.clock import DAY, HOUR, MINUTE
+from casestudies.base.clock import DAY, HOUR, MINUTE
 from casestudies.errors import InputError, unknown
+from casestudies.jobs.schema import Kind, columns_of
 from casestudies.logs.text import quoted
-from casestudies.schema import Kind, columns_of
 
 # In order of preference, without case, spaces or punctuation.
 _USUAL_NAMES = {

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import DAY, HOUR, MINUTE, zone
+from casestudies.base.clock import DAY, HOUR, MINUTE, zone
 from casestudies.logs.text import LogFile
 from casestudies.logs.values import ABSENT, UNREADABLE, Flags, Floats, distinct, equals, extract, numbers
 

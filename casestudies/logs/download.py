@@ -12,7 +12,7 @@ from tqdm import tqdm
 from urllib3.exceptions import NameResolutionError, ReadTimeoutError
 
 from casestudies import __version__
-from casestudies.notices import passing_bar
+from casestudies.base.notes import passing_bar
 
 _SLOWEST_BYTES_PER_SECOND = 5_000
 _ATTEMPTS, _FIRST_PAUSE_SECONDS = 3, 0.25

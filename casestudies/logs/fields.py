@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.logs.text import NO_LINES, Lines, marking_last
 from casestudies.logs.values import Flags, flags, matches
 

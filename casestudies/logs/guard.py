@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from casestudies.cluster.slurm_conf import included_files
 from casestudies.errors import InputError
 from casestudies.logs import archive
 from casestudies.logs.site_file import read_site
-from casestudies.logs.slurm_conf import included_files
 from casestudies.logs.sources import Source
 from casestudies.logs.text import LogFile
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import DAY
+from casestudies.base.clock import DAY
 from casestudies.errors import InputError, unknown
 from casestudies.exports import keep_running
-from casestudies.jobs import Integers
+from casestudies.jobs.schema import SCHEMA
+from casestudies.jobs.table import Integers
 from casestudies.logs.formats import slurm
 from casestudies.logs.outliers import check_outliers
 from casestudies.logs.runs import Reading, readings_of
 from casestudies.logs.store import Store
 from casestudies.logs.text import listed, quoted
 from casestudies.metadata import Metadata
-from casestudies.schema import SCHEMA
 
 
 def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], source: str) -> pd.DataFrame:

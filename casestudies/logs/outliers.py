@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from casestudies.clock import DAY
-from casestudies.jobs import Integers
+from casestudies.base.clock import DAY
+from casestudies.jobs.table import Integers
 from casestudies.logs.runs import FIRST_DATED_SECOND, Reading, readings_of
 from casestudies.logs.store import Store
 from casestudies.logs.text import quoted

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from casestudies.base.notes import passing_bar
 from casestudies.errors import InputError, require_whole
 from casestudies.exports import settle_period
 from casestudies.logs.cache import cached
@@ -24,7 +25,6 @@ from casestudies.logs.sources import Source, log_files
 from casestudies.logs.store import Store
 from casestudies.logs.text import LogFile, listed
 from casestudies.metadata import Metadata, as_job_table
-from casestudies.notices import passing_bar
 
 
 def read_log(

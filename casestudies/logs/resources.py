@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.logs.values import (
     Floats,
     distinct,

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.schema import MAX_CORES, SCHEMA, Kind
+from casestudies.jobs.table import Integers
 from casestudies.logs.store import Store
 from casestudies.logs.text import LogFile, quoted
 from casestudies.logs.values import Cells, Flags, Floats
-from casestudies.schema import MAX_CORES, SCHEMA, Kind
 
 FIRST_DATED_SECOND = 10**8  # In 1973. Smaller times count from a log's start, or are faults.
 LAST_SECOND = 7_258_118_400  # The year 2200.

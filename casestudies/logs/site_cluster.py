@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from casestudies.clock import zone
+from casestudies.base.clock import zone
 from casestudies.cluster import Cluster, Down, Nodes, Partition, PreemptibleQos, describe_cluster
+from casestudies.cluster.sacctmgr import read_sacctmgr, with_database
+from casestudies.cluster.slurm_conf import conf_cluster, read_slurm_conf, slurm_minutes
 from casestudies.errors import InputError, unknown
-from casestudies.logs.sacctmgr import read_sacctmgr, with_database
-from casestudies.logs.slurm_conf import conf_cluster, read_slurm_conf, slurm_minutes
 from casestudies.metadata import Metadata
 
 SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from msgspec import Meta, ValidationError, convert
 
-from casestudies.clock import MINUTE, unix_seconds, zone
+from casestudies.base.clock import MINUTE, unix_seconds, zone
+from casestudies.base.files import read_toml
+from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, unknown
-from casestudies.files import read_toml
+from casestudies.jobs.schema import MAX_SECONDS, QUEUE_CLASSES
 from casestudies.logs.columns import checked_mapping
 from casestudies.logs.site_cluster import SECTIONS, apply_cluster
-from casestudies.logs.slurm_conf import slurm_minutes
 from casestudies.logs.text import quoted
 from casestudies.metadata import Metadata
-from casestudies.schema import MAX_SECONDS, QUEUE_CLASSES
 
 _SIDES = QUEUE_CLASSES[:2]  # Public queues run on the buy-in side.
 _Cores = Annotated[int, Meta(ge=0, le=MAX_SECONDS)]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casestudies.jobs import Integers
-from casestudies.schema import SCHEMA, Kind
+from casestudies.jobs.schema import SCHEMA, Kind
+from casestudies.jobs.table import Integers
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 

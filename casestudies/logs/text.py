@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from xopen import xopen
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 
 BLOCK_BYTES = 4 * 2**20
 MAX_LINE_BYTES = 8 * 2**20

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import DAY, HOUR, MINUTE
+from casestudies.base.clock import DAY, HOUR, MINUTE
 from casestudies.errors import InputError
 from casestudies.logs.dates import Dates, on_local_clock
 from casestudies.logs.runs import FIRST_DATED_SECOND, LAST_SECOND, Reading

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import DAY, HOUR, MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import DAY, HOUR, MINUTE
+from casestudies.jobs.table import Integers
 from casestudies.logs.columns import Column
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import quoted

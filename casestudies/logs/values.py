@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from casestudies.clock import DAY, HOUR, MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import DAY, HOUR, MINUTE
+from casestudies.jobs.table import Integers
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

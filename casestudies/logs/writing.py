@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from casestudies.base.files import replacing
 from casestudies.errors import InputError
-from casestudies.files import replacing
-from casestudies.jobs import Integers, checked_jobs, whole_numbers
+from casestudies.jobs.table import Integers, checked_jobs, whole_numbers
 from casestudies.logs.formats.parquet import write_parquet
 from casestudies.logs.formats.swf import CANCELLED, POSITIONS
 from casestudies.logs.formats.swf_scanner import FIELD_COUNT

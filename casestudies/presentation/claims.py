@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from casestudies.base.files import shipped, write_text
+from casestudies.base.table_text import markdown_table, plain, read_csv, write_csv
 from casestudies.errors import InputError
-from casestudies.files import shipped, write_text
 from casestudies.presentation.provenance import read_record
 from casestudies.presentation.verdicts import VERDICTS
 from casestudies.sites.published import read_published
-from casestudies.table_text import markdown_table, plain, read_csv, write_csv
 
 CLAIM_VERDICTS = [VERDICTS[0], "partly", *VERDICTS[1:]]
 CLAIM_COLUMNS = ["study", "claim", "statement", "verdict", "decided_by", "elsewhere", "why"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from casestudies.files import shipped, workspace
+from casestudies.base.files import shipped, workspace
 
 
 def parameter_names(study: str, namespace: Mapping[str, Any]) -> set[str]:

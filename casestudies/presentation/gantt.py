@@ -9,12 +9,12 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.cluster import Cluster, cluster_of
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import InputError
 from casestudies.estimators.usage import peak_cores
-from casestudies.hostlist import expand_hosts
-from casestudies.jobs import checked_jobs
+from casestudies.jobs.table import checked_jobs
 from casestudies.metadata import Metadata
 
 _MOST_JOBS, _MOST_LABELS, _NODE_LABELS_PER_INCH = 100_000, 40, 5

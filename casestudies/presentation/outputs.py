@@ -11,12 +11,13 @@ import pandas as pd
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
+from casestudies.base.files import replacing, workspace, write_text
+from casestudies.base.leftovers import remove_abandoned
+from casestudies.base.notes import note
+from casestudies.base.table_text import latex_table, markdown_table, write_csv
 from casestudies.errors import unknown
-from casestudies.files import replacing, workspace, write_text
-from casestudies.leftovers import remove_abandoned
 from casestudies.logs.archive import catalogue
 from casestudies.logs.guard import Guard
-from casestudies.notices import note
 from casestudies.presentation.provenance import (
     files_made,
     guard_for,
@@ -26,7 +27,6 @@ from casestudies.presentation.provenance import (
     versions,
     write_record,
 )
-from casestudies.table_text import latex_table, markdown_table, write_csv
 
 _TEXT_FORMATS = {"md": markdown_table, "tex": latex_table}
 # Without dates and random names, so that the same run gives the same bytes.

@@ -10,7 +10,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, *_ = sns.color_palette("colorblind")
 COLOURS = {

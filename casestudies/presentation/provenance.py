@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from casestudies.files import sha256, study_data, write_text
+from casestudies.base.files import sha256, study_data, write_text
 from casestudies.logs.guard import Guard
 from casestudies.logs.sources import archive_entry
 from casestudies.presentation.declared import parameter_names

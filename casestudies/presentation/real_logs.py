@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import DAY
+from casestudies.base.clock import DAY
+from casestudies.base.files import study_data, write_text
+from casestudies.base.notes import note
+from casestudies.base.table_text import read_csv, write_csv
 from casestudies.errors import InputError
-from casestudies.files import study_data, write_text
-from casestudies.jobs import machine_cores
+from casestudies.jobs.table import machine_cores
 from casestudies.logs import LogUnavailable, read_log
 from casestudies.logs.sources import Source, archive_entry
 from casestudies.metadata import Metadata
-from casestudies.notices import note
 from casestudies.presentation.outputs import Outputs
 from casestudies.presentation.provenance import log_list
-from casestudies.table_text import read_csv, write_csv
 
 __all__ = ["RealLogs", "log_list"]
 

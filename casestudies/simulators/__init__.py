@@ -1,7 +1,6 @@
 """Simulators: what happens to the jobs that arrive."""
 
 from casestudies.cluster import Cluster, Down, Nodes, Partition, PreemptibleQos
-from casestudies.moved import now_in_advice
 from casestudies.simulators.batch.backfilling import (
     Conservative,
     Dynamic,
@@ -59,12 +58,9 @@ __all__ = [
     "StandingReservation",
     "Strict",
     "SubmitOrder",
-    "Trials",
     "User",
     "compare_policies",
     "fair_tree",
     "read_slurm_settings",
     "simulate",
-    "submission_moments",
 ]
-__getattr__ = now_in_advice(__name__, "Trials", "submission_moments")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from casestudies.jit import cached_jit
+from casestudies.base.jit import cached_jit
 from casestudies.simulators.lowering import Reference, reference_type, table_of
 
 NONE = -1

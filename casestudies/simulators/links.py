@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers, as_text, whole_numbers
-from casestudies.links import linked_ids
+from casestudies.jobs.links import linked_ids
+from casestudies.jobs.table import Integers, as_text, whole_numbers
 from casestudies.simulators.compiling import NONE
 
 

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from casestudies.clock import DayHours
+from casestudies.base.clock import DayHours
 from casestudies.cluster import Cluster
 from casestudies.errors import InputError, unknown
 from casestudies.exports import with_running_to_their_ends, without_running
-from casestudies.jobs import checked_jobs, machine_cores
+from casestudies.jobs.table import checked_jobs, machine_cores
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.fcfs import starts_in_order
 from casestudies.simulators.batch.machine import Machine, as_machine

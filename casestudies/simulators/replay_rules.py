@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from casestudies.jobs import Integers, checked_jobs, whole_numbers
+from casestudies.base.notes import passing_bar
+from casestudies.jobs.schema import LINK_COLUMNS, OUTCOME_COLUMNS, SCHEMA, Kind
+from casestudies.jobs.table import Integers, checked_jobs, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.notices import passing_bar
-from casestudies.schema import LINK_COLUMNS, OUTCOME_COLUMNS, SCHEMA, Kind
 from casestudies.simulators.compiling import NONE
 
 _PLACE_COLUMNS = [name for name in OUTCOME_COLUMNS if SCHEMA[name].kind not in (Kind.MOMENT, Kind.DURATION)]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from casestudies.cluster import Cluster, cluster_of, partition_names
 from casestudies.errors import unknown
-from casestudies.jobs import labels
+from casestudies.jobs.table import labels
 from casestudies.logs.site_cluster import slurm_cluster
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.backfilling import Conservative, SlurmLoops

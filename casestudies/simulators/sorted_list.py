@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NEVER, inlined, kernel
 from casestudies.simulators.lowering import move_rows
 

@@ -1,15 +1,14 @@
 """Each paper's machines and workload, built from its file in data/sites/."""
 
-from casestudies.moved import now_in_advice
 from casestudies.sites.ensembles.ensemble import Ensemble
-from casestudies.sites.nas import NasSite, nas_site
-from casestudies.sites.newcastle import NewcastleSite, newcastle_site
+from casestudies.sites.nas.site import NasSite, nas_site
+from casestudies.sites.newcastle.site import NewcastleSite, newcastle_site
 from casestudies.sites.outages import draw_outages
 from casestudies.sites.parameters import site_parameters
-from casestudies.sites.scc import SccSite, scc_site
-from casestudies.sites.slurm_recording import SlurmRecording
-from casestudies.sites.trestles import TrestlesSite, trestles_site
-from casestudies.sites.wrapping import WrappingSite, wrapping_site
+from casestudies.sites.scc.site import SccSite, scc_site
+from casestudies.sites.trestles.site import TrestlesSite, trestles_site
+from casestudies.sites.wrapping.site import WrappingSite, wrapping_site
+from casestudies.sites.wrapping.slurm_recording import SlurmRecording
 
 __all__ = [
     "Ensemble",
@@ -25,7 +24,5 @@ __all__ = [
     "scc_site",
     "site_parameters",
     "trestles_site",
-    "wrapping_advice",
     "wrapping_site",
 ]
-__getattr__ = now_in_advice(__name__, "wrapping_advice")

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from casestudies.base.files import shipped
 from casestudies.cluster import Cluster, Nodes, cluster_of
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import unknown
-from casestudies.files import shipped
-from casestudies.hostlist import expand_hosts
-from casestudies.jobs import job_table
+from casestudies.jobs.table import job_table
 from casestudies.logs import read_log
 from casestudies.simulators import Policy, Simulation, simulate
 from casestudies.simulators.slurm.settings import site_slurm

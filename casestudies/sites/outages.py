@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from casestudies.clock import WEEK, local_times, unix_seconds
+from casestudies.base.clock import WEEK, local_times, unix_seconds
 from casestudies.errors import InputError, require_whole
 from casestudies.simulators import Outage
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from casestudies.base.files import read_toml, study_data
 from casestudies.errors import InputError, unknown
-from casestudies.files import read_toml, study_data
 
 _ORIGINS = {"published", "calibrated", "assumed"}
 

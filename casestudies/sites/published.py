@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casestudies.base.files import read_toml, study_data
 from casestudies.errors import InputError, unknown
-from casestudies.files import read_toml, study_data
 
 _CHECK_KEYS = {
     "quantity", "test", "published", "tolerance", "by_construction", "follows", "elsewhere",

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from casestudies.base.notes import passing_bar
 from casestudies.errors import InputError, require_whole
-from casestudies.notices import passing_bar
 from casestudies.sweeps.workers import Workers, checked_workers, results_of
 
 __all__ = ["sweep"]

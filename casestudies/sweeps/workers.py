@@ -12,8 +12,8 @@ from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
 
+from casestudies.base.files import writing_to
 from casestudies.errors import InputError, require_whole
-from casestudies.files import writing_to
 from casestudies.sweeps.packing import PackedTask, Packer, unpack
 
 Task = Callable[[], Any]

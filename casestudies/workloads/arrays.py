@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError, require_positive, require_share, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 
 
 @dataclass(frozen=True)

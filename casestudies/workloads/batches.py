@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, MINUTE, WEEK
+from casestudies.base.clock import HOUR, MINUTE, WEEK
 from casestudies.errors import InputError, require_positive, require_share, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 
 _REQUEST_STEP_SECONDS = 30 * MINUTE
 _MOST_BATCH_JOBS = 2000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.errors import InputError, require_positive, require_share
 
 _HOLD_SPREAD = 1.5  # The deviation of the log of a hold.

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from casestudies.clock import HOUR, MINUTE
-from casestudies.jit import cached_jit
-from casestudies.jobs import Integers
+from casestudies.base.clock import HOUR, MINUTE
+from casestudies.base.jit import cached_jit
+from casestudies.jobs.table import Integers
 
 
 def draw_times(hourly_weights: pd.Series, count: int, rng: np.random.Generator) -> Integers:

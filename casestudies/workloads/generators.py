@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError, require_positive, require_whole
-from casestudies.jobs import Integers, job_table
+from casestudies.jobs.table import Integers, job_table
 
 
 def poisson_jobs(

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import DAY, WEEK
+from casestudies.base.clock import DAY, WEEK
 from casestudies.errors import InputError, require_positive, require_whole
-from casestudies.jobs import Integers, checked_jobs, checked_rows, machine_cores, whole_numbers
-from casestudies.links import link_column, linked_ids
+from casestudies.jobs.links import link_column, linked_ids
+from casestudies.jobs.schema import LINK_COLUMNS, OUTCOME_COLUMNS, SCHEMA, Kind, columns_of
+from casestudies.jobs.table import Integers, checked_jobs, checked_rows, machine_cores, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.schema import LINK_COLUMNS, OUTCOME_COLUMNS, SCHEMA, Kind, columns_of
 
 _SHORTEST_LOG_SECONDS = 2 * DAY
 _LOAD_TOLERANCE = 0.005

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 import pandas as pd
 
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.jobs import job_table
+from casestudies.jobs.table import job_table
 
 WRAPPERS = ["vertical", "horizontal", "vertical-horizontal", "horizontal-vertical"]
 

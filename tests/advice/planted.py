@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies import job_table, simulate
-from casestudies.clock import DAY, HOUR
+from casestudies.base.clock import DAY, HOUR
 from casestudies.logs.site_file import apply_site, read_site
 
 NODES = """

@@ -6,9 +6,8 @@ import pytest
 from planted import CALM, NODES, SHORT_OF, recorded, site_file, stream, undescribed
 
 from casestudies import estimators, job_table, simulate
-from casestudies.advice import WhatIfs, wrapping_advice
-from casestudies.clock import DAY, HOUR
-from casestudies.presentation import findings
+from casestudies.advice import WhatIfs, findings, wrapping_advice
+from casestudies.base.clock import DAY, HOUR
 from casestudies.workloads.workflows import Workflow
 
 

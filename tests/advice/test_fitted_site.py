@@ -5,13 +5,13 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
-from casestudies.simulators.fitted.calibration import WaitCalibration
 from helpers import ROOT, submissions
 
 from casestudies import InputError, job_table, simulate
 from casestudies.advice import FittedSite
+from casestudies.advice.fitted.calibration import WaitCalibration
 from casestudies.advice.fitted.inferred import infer_site
-from casestudies.clock import DAY, HOUR
+from casestudies.base.clock import DAY, HOUR
 from casestudies.estimators import peak_cores
 from casestudies.simulators import Easy, Limits, Machine, Outage, Policy
 

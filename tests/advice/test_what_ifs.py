@@ -14,7 +14,7 @@ from casestudies.advice import WhatIfs
 from casestudies.advice.what_ifs.effects import effects
 from casestudies.advice.what_ifs.responses import adapted
 from casestudies.advice.what_ifs.scenario import read_scenario, scenario_of
-from casestudies.clock import DAY, HOUR
+from casestudies.base.clock import DAY, HOUR
 
 SPARE = '[[partitions]]\nname = "spare"\nnodes = "o[1-2]"\ntier = 0\n'
 

@@ -12,9 +12,9 @@ import pytest
 from helpers import ROOT, SAMPLE, assert_refused, run, submissions
 
 from casestudies import job_table, simulate
+from casestudies.advice.report import duration
+from casestudies.advice.web_page import web_page
 from casestudies.estimators import covered_from
-from casestudies.presentation.report import duration
-from casestudies.presentation.web_page import web_page
 
 NASTY = ["<script>alert(1)</script>", "=cmd()", "[x](http://example.invalid)", r"$\broken{$", "a`b*c_"]
 SECTIONS = ["Findings", "What was read", "Utilization", "Waits"]

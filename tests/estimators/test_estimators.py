@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 from casestudies import InputError, job_table, simulate
 from casestudies import estimators as e
-from casestudies.clock import unix_seconds
+from casestudies.base.clock import unix_seconds
 
 RUNS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 30), st.integers(1, 8)), min_size=1, max_size=15)
 TIMES = st.sets(st.integers(0, 100), min_size=2, max_size=6).map(sorted)

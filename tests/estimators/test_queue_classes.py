@@ -8,7 +8,7 @@ import pytest
 from helpers import HOUR, ROOT, SAMPLE, jobs_of
 
 from casestudies import InputError, read_log
-from casestudies.clock import local_times
+from casestudies.base.clock import local_times
 from casestudies.estimators import (
     class_environments,
     class_overview,

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from casestudies import InputError, job_table, simulate
 from casestudies import estimators as e
-from casestudies.clock import unix_seconds
+from casestudies.base.clock import unix_seconds
 from casestudies.sites import trestles_site
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from casestudies import InputError, read_log, simulate
 from casestudies.cluster import cluster_of
-from casestudies.hostlist import expand_hosts, join_spans, split_host
+from casestudies.cluster.hostlist import expand_hosts, join_spans, split_host
 from casestudies.simulators import (
     Account,
     Cap,

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from casestudies import InputError
+from casestudies.base.table_text import write_csv
 from casestudies.presentation import Scorecard, finding, given_or
 from casestudies.presentation.claims import CLAIM_COLUMNS, claims_table, write_combined
 from casestudies.presentation.study import Study
 from casestudies.presentation.verdicts import judge_members
 from casestudies.sites.ensembles.ranges import Input
-from casestudies.table_text import write_csv
 
 VALUE = {"test": "value", "published": 10, "tolerance": 2}
 RNG = np.random.default_rng(0)

@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 
 from casestudies import InputError
+from casestudies.base.table_text import plain, read_csv, write_csv
 from casestudies.estimators.intervals import Interval
 from casestudies.presentation import Outputs, RealLogs, Scorecard, plots, real_logs
 from casestudies.presentation.scorecard import judge
-from casestudies.table_text import plain, read_csv, write_csv
 
 EFFECT = {"test": "effect", "published": [15, 20], "tolerance": 0}
 

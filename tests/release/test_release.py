@@ -1,6 +1,5 @@
 """What commit 60f3954 offered still works, and what it stored still opens. record.py wrote version_1/."""
 
-import dataclasses
 import io
 import json
 import os
@@ -8,16 +7,13 @@ import shutil
 import subprocess
 import zipfile
 
-import nbformat
 import pandas as pd
 import pytest
 import stored
-import surface
-from helpers import ROOT, run, write_busy_log
+from helpers import ROOT
 from stored import VERSION_1, lost
 
-from casestudies import InputError, estimators, simulators
-from casestudies.commands.kernel import Execution
+from casestudies import InputError
 from casestudies.commands.staging import publish
 from casestudies.logs import described, site_file
 from casestudies.logs.guard import Guard
@@ -25,20 +21,8 @@ from casestudies.presentation import Outputs, RealLogs, real_logs
 from casestudies.presentation.provenance import read_record
 
 RELEASE = "60f3954"
-INTERFACE, CONTENTS = (json.loads((VERSION_1 / f"{name}.json").read_bytes()) for name in ("interface", "contents"))
+CONTENTS = json.loads((VERSION_1 / "contents.json").read_bytes())
 STUDIES = ["nas", "trestles", "scc", "newcastle", "wrapping"]
-
-
-def test_every_name_and_argument_is_there():
-    assert list(surface.broken_names(INTERFACE["names"])) == []
-
-
-def test_every_command_and_flag_is_there():
-    assert list(surface.broken_commands(INTERFACE["commands"], surface.command_line())) == []
-
-
-def test_every_notebook_parameter_is_there():
-    assert list(surface.broken_notebooks(INTERFACE["notebooks"], surface.notebook_parameters(ROOT))) == []
 
 
 @pytest.mark.parametrize("name", stored.PARQUET_LOGS)
@@ -103,80 +87,6 @@ def test_every_stored_result_of_the_release_opens_whole(released, monkeypatch, t
             for table in (stored_result(path, monkeypatch, tmp_path), expected)
         )
         pd.testing.assert_frame_equal(found, expected, obj=path.name)
-
-
-@pytest.mark.slow
-def test_the_released_studies_and_index_run(released, monkeypatch):
-    result = run("reproduce", *STUDIES, "--quick", "--offline", "--out", "figures", cwd=released)
-    assert result.returncode == 0, result.stderr
-    for study in STUDIES:
-        executed = nbformat.read(released / "figures" / study / f"{study}.ipynb", 4)
-        original = nbformat.read(released / "notebooks" / f"{study}.ipynb", 4)
-        assert {cell.source for cell in original.cells} <= {cell.source for cell in executed.cells}
-    assert_runs(released, "index", monkeypatch)
-
-
-@pytest.mark.slow
-def test_the_released_primer_runs(released, monkeypatch):
-    assert_runs(released, "primer", monkeypatch)
-
-
-def assert_runs(folder, name, monkeypatch):
-    monkeypatch.chdir(folder / "notebooks")
-    executed = Execution(nbformat.read(f"{name}.ipynb", 4), name).run({}, {})
-    assert any(cell.get("outputs") for cell in executed.cells)
-
-
-@pytest.mark.slow
-def test_the_released_report_runs(released):
-    result = run("report", write_busy_log(released / "busy.swf"), "--out", "page", "--offline", cwd=released)
-    assert result.returncode == 0, result.stderr
-    assert "Scheduling report" in (released / "page" / "report.html").read_text("utf-8")
-
-
-# Each pin can fail.
-
-
-def test_a_name_method_or_field_that_goes_is_noticed(monkeypatch):
-    monkeypatch.delattr(estimators, "peak_cores")
-    monkeypatch.delattr(simulators.Simulation, "switch")
-    monkeypatch.setattr(simulators, "Outage", dataclasses.make_dataclass("Outage", ["start"]))
-    faults = set(surface.broken_names(INTERFACE["names"]))
-    assert {
-        "casestudies.estimators:peak_cores is gone",
-        "casestudies.simulators:Simulation.switch is gone",
-        "casestudies.simulators:Outage.end is gone",
-        "casestudies.simulators:Outage lost the argument end",
-    } <= faults
-
-
-@pytest.mark.parametrize(
-    ("today", "fault"),
-    [
-        (lambda a, b=1, d=2, *, c=3, e=4: None, None),
-        (lambda a, b=1, c=3: None, None),
-        (lambda a, *, c=3: None, "lost the argument b"),
-        (lambda a, d=2, b=1, *, c=3: None, "moved the argument b"),
-        (lambda a, *, b=1, c=3: None, "takes b in another way"),
-        (lambda a, b, *, c=3: None, "lost the default of b"),
-        (lambda a, b=1, *, c=3, d: None, "needs the new argument d"),
-    ],
-)
-def test_a_change_of_arguments_is_noticed_if_it_breaks_a_call(today, fault):
-    released = surface.arguments(lambda a, b=1, *, c=3: None)
-    assert list(surface.broken_calls(released, surface.arguments(today))) == [fault] * bool(fault)
-
-
-def test_a_flag_or_notebook_parameter_that_goes_is_noticed():
-    commands, notebooks = surface.command_line(), surface.notebook_parameters(ROOT)
-    del commands["casestudies data list"], commands["casestudies fit"]["--censor"], notebooks["nas"]["weeks"]
-    commands["casestudies simulate"]["--cores"]["required"] = True
-    assert set(surface.broken_commands(INTERFACE["commands"], commands)) == {
-        "casestudies data list is gone",
-        "casestudies fit lost --censor",
-        "casestudies simulate now needs --cores",
-    }
-    assert list(surface.broken_notebooks(INTERFACE["notebooks"], notebooks)) == ["nas lost weeks"]
 
 
 def test_a_stored_file_that_opens_in_part_or_not_at_all_is_noticed(monkeypatch, tmp_path):

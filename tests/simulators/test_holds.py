@@ -5,8 +5,9 @@ import pytest
 from helpers import HOUR, jobs_of
 
 from casestudies import job_table, simulate
-from casestudies.simulators import Multifactor, Policy, Simulation, Trials
+from casestudies.simulators import Multifactor, Policy, Simulation
 from casestudies.simulators.batch.policy import NAMED_POLICIES
+from casestudies.simulators.trials import Trials
 from casestudies.workloads.workflows import Workflow
 
 POLICIES = [*NAMED_POLICIES, "share-tree"]

@@ -5,9 +5,9 @@ import pytest
 from helpers import ROOT
 
 from casestudies import InputError, job_table, read_log, simulate
-from casestudies.clock import local_times
+from casestudies.base.clock import local_times
 from casestudies.sites import nas_site, site_parameters
-from casestudies.sites.nas_eras import era_schedules, quarter_statistics
+from casestudies.sites.nas.eras import era_schedules, quarter_statistics
 from casestudies.sites.published import published_descriptions
 
 READINGS = ["skips", "drains"]

@@ -8,11 +8,11 @@ import pytest
 from helpers import ROOT, assert_refused, run
 
 from casestudies import InputError
-from casestudies.clock import local_times
+from casestudies.base.clock import local_times
 from casestudies.estimators import pareto_front
 from casestudies.simulators.desktop import write_pool
 from casestudies.sites import newcastle_site
-from casestudies.sites.newcastle_year import METRICS, conclusions
+from casestudies.sites.newcastle.year import METRICS, conclusions
 
 
 def fortnight(**changes):

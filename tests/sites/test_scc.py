@@ -6,10 +6,10 @@ import pytest
 from helpers import HOUR, jobs_of
 
 from casestudies import InputError
-from casestudies.clock import DAY
+from casestudies.base.clock import DAY
 from casestudies.metadata import Metadata
 from casestudies.sites import scc_site
-from casestudies.sites.scc_weeks import conclusions, counted, descriptions, stretches, whole_months
+from casestudies.sites.scc.weeks import conclusions, counted, descriptions, stretches, whole_months
 
 SMALL = {"jobs_per_day": 3000, "burst_slots": 30, "burst_spread": 1.0}
 

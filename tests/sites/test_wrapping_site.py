@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from casestudies import read_log
-from casestudies.clock import WEEK
+from casestudies.base.clock import WEEK
 from casestudies.estimators import utilization
 from casestudies.sites import wrapping_site
 from casestudies.sites.published import published_descriptions
-from casestudies.sites.wrapping import wait_statistics
+from casestudies.sites.wrapping.site import wait_statistics
 
 SMALL = {"nodes": 64, "cores_per_node": 1, "max_job_nodes": 4, "days": 35, "most_batch_hours": 2}
 

@@ -5,8 +5,10 @@ import pytest
 from helpers import HOUR, jobs_of, write_busy_log
 
 from casestudies import InputError, read_log, simulate
-from casestudies.simulators import Multifactor, Policy, SlurmLoops, Trials, submission_moments
-from casestudies.sites import wrapping_advice, wrapping_site
+from casestudies.advice import wrapping_advice
+from casestudies.simulators import Multifactor, Policy, SlurmLoops
+from casestudies.simulators.trials import Trials, submission_moments
+from casestudies.sites import wrapping_site
 from casestudies.workloads.workflows import WRAPPERS, Task, Workflow
 
 UNEQUAL = Workflow(

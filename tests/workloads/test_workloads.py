@@ -4,7 +4,7 @@ import pytest
 from helpers import HOUR, jobs_of, write_busy_log
 
 from casestudies import InputError, read_log, simulate, sweep
-from casestudies.clock import DAY, WEEK
+from casestudies.base.clock import DAY, WEEK
 from casestudies.estimators import utilization
 from casestudies.workloads import JobClass, poisson_jobs, resample_users, wait_for_results, waiting_users
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.fitted.calibration import WaitCalibration
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.estimators.intervals import Interval
 
 _STRETCHES = 8

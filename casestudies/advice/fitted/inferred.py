@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, WEEK
+from casestudies.base.clock import HOUR, WEEK
 from casestudies.estimators.usage import peak_cores, utilization
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.metadata import Metadata
 
 _WEEK_HOURS = WEEK // HOUR

@@ -10,7 +10,7 @@ import pandas as pd
 from casestudies.advice.fitted import forecast
 from casestudies.advice.fitted.inferred import Inferred, queue_head_starts
 from casestudies.advice.fitted.variants import BACKFILLING, ORDERS, Variant
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.simulators.replay_rules import requests
 
 _LEAST_GAIN = 0.01

@@ -11,13 +11,13 @@ from casestudies.advice.fitted.forecast import forecast_mean
 from casestudies.advice.fitted.inferred import Inferred, infer_site
 from casestudies.advice.fitted.search import best_variant, recency
 from casestudies.advice.fitted.variants import Change, Variant
-from casestudies.clock import DAY, HOUR, WEEK
+from casestudies.base.clock import DAY, HOUR, WEEK
 from casestudies.cluster import partitions_of
 from casestudies.errors import InputError
 from casestudies.estimators.intervals import interval_around
 from casestudies.estimators.usage import covered_from, span_of
 from casestudies.exports import with_running_to_their_ends
-from casestudies.jobs import checked_jobs, job_table
+from casestudies.jobs.table import checked_jobs, job_table
 from casestudies.metadata import Metadata
 from casestudies.simulators.replay import simulate
 from casestudies.simulators.replay_rules import accounts_of, eligible_times, requests

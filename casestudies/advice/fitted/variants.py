@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.fitted.inferred import Inferred
-from casestudies.clock import HOUR, WEEK
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.base.clock import HOUR, WEEK
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.batch.backfilling import Backfilling, Easy, FirstFit, Strict
 from casestudies.simulators.batch.catalina import Catalina
 from casestudies.simulators.batch.limits import Cap, Limits

@@ -16,7 +16,7 @@ from casestudies.advice.what_ifs.fitted import FittedPool
 from casestudies.advice.what_ifs.models import Model, Scored, best_model
 from casestudies.advice.what_ifs.replayed import Outcome
 from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenario_of
-from casestudies.clock import DAY
+from casestudies.base.clock import DAY
 from casestudies.cluster import describe_cluster, partitions_of
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.estimators.capacities import has_real_nodes
@@ -24,7 +24,7 @@ from casestudies.estimators.intervals import Interval
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.shortages import shortages
 from casestudies.estimators.usage import utilization
-from casestudies.jobs import checked_jobs, labels
+from casestudies.jobs.table import checked_jobs, labels
 from casestudies.sweeps import sweep
 from casestudies.sweeps.workers import Workers
 

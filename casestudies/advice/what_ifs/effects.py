@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.estimators.intervals import interval_around
 
 _BLOCKS = 10

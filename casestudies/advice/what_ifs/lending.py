@@ -8,8 +8,8 @@ import pandas as pd
 from casestudies.advice.what_ifs.responses import PLACED
 from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.cluster import Cluster, Partition
-from casestudies.hostlist import expand_hosts
-from casestudies.jobs import flags, whole_numbers
+from casestudies.cluster.hostlist import expand_hosts
+from casestudies.jobs.table import flags, whole_numbers
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.policy import Policy
 from casestudies.simulators.replay_rules import accounts_of, requests

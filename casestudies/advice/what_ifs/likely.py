@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.what_ifs.scenario import Scenario
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.cluster import UNTYPED, Cluster, Nodes, Partition
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.estimators.capacities import has_real_nodes
-from casestudies.hostlist import expand_hosts
 from casestudies.simulators.batch.limits import Cap
 from casestudies.simulators.batch.multifactor import Multifactor
 

@@ -10,7 +10,7 @@ from casestudies.advice.what_ifs.effects import miss_factor
 from casestudies.advice.what_ifs.fitted import FittedPool
 from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.errors import InputError
 from casestudies.estimators.capacities import has_real_nodes, inferred_cluster
 from casestudies.metadata import Metadata

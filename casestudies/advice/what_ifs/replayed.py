@@ -8,15 +8,15 @@ import pandas as pd
 from casestudies.advice.what_ifs.lending import with_borrowers
 from casestudies.advice.what_ifs.responses import PLACED, adapted, added_runtime, total_waits
 from casestudies.advice.what_ifs.scenario import Scenario
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.cluster import Cluster, partition_names, partitions_of
 from casestudies.estimators.capacities import has_real_nodes
 from casestudies.estimators.power import idle_spells
 from casestudies.estimators.usage import span_of
 from casestudies.exports import STILL_RUNNING, with_running_to_their_ends
-from casestudies.jobs import checked_jobs, flags, whole_numbers
+from casestudies.jobs.schema import LINK_COLUMNS, OUTCOME_COLUMNS
+from casestudies.jobs.table import checked_jobs, flags, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.schema import LINK_COLUMNS, OUTCOME_COLUMNS
 from casestudies.simulators.batch.machine import Machine
 from casestudies.simulators.batch.nodes.demands import without_preempted_runs
 from casestudies.simulators.batch.simulation import Simulation

@@ -6,7 +6,7 @@ import pandas as pd
 from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.cluster import partition_names
 from casestudies.errors import InputError
-from casestudies.jobs import Integers, flags, whole_numbers
+from casestudies.jobs.table import Integers, flags, whole_numbers
 from casestudies.simulators.compiling import NEVER
 from casestudies.simulators.replay_rules import eligible_times, requests
 from casestudies.workloads.transforms import narrow

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.cluster import Cluster, cluster_of
+from casestudies.cluster.hostlist import expand_hosts
+from casestudies.cluster.slurm_conf import read_slurm_conf
 from casestudies.errors import InputError
 from casestudies.estimators.usage import peak_cores
-from casestudies.hostlist import expand_hosts
 from casestudies.logs.site_file import apply_site, read_site
-from casestudies.logs.slurm_conf import read_slurm_conf
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.policy import NAMED_POLICIES, Policy
 from casestudies.simulators.site_rules import sites_policy

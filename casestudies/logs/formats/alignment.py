@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.logs.columns import is_sacct
 from casestudies.logs.fields import MARK, Fields
 from casestudies.logs.formats.headers import Layout

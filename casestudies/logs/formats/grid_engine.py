@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import MINUTE
+from casestudies.jobs.table import Integers
 from casestudies.logs.fields import Fields
 from casestudies.logs.formats.json_records import json_batches
 from casestudies.logs.resources import host_lists

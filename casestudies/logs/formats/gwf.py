@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casestudies.errors import InputError
+from casestudies.jobs.schema import MAX_CORES, Kind, columns_of
 from casestudies.logs.fields import Fields, single_spaced
 from casestudies.logs.formats.swf import (
     FIELD_NAMES,
@@ -19,7 +20,6 @@ from casestudies.logs.formats.swf import (
 )
 from casestudies.logs.runs import LAST_SECOND, Reading
 from casestudies.logs.values import Batches, as_cells, equals, matches, numbers
-from casestudies.schema import MAX_CORES, Kind, columns_of
 
 FIELD_COUNT = 29
 _POSITIONS = POSITIONS | {"cluster": 17, "account": 28}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.logs.runs import Reading
 
 MAX_DEPTH = 64

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import MINUTE
+from casestudies.jobs.table import Integers
 from casestudies.logs.fields import MARK, Fields, marked_outside_quotes, pieces, unbroken, unquoted
 from casestudies.logs.resources import host_lists
 from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, SUSPENDED, Reading, rank

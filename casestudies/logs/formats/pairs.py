@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.logs.fields import Fields, pieces
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import NO_LINES, Lines

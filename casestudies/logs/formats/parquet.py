@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from casestudies.errors import InputError
-from casestudies.jobs import checked_jobs, whole_numbers
+from casestudies.jobs.schema import WHOLE_KINDS, Kind, columns_of
+from casestudies.jobs.table import checked_jobs, whole_numbers
 from casestudies.logs.described import KEY, describe, restore
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import LogFile, quoted
 from casestudies.logs.values import Batches
 from casestudies.metadata import Metadata
-from casestudies.schema import WHOLE_KINDS, Kind, columns_of
 
 _VARIED = [*columns_of(Kind.ID, Kind.MOMENT), "runtime", "wait"]
 _LEAST_BYTES_PER_ROW = 8

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import MINUTE
+from casestudies.jobs.table import Integers
 from casestudies.logs.fields import MARK, Fields, pieces
 from casestudies.logs.formats.pairs import pairs_on_lines
 from casestudies.logs.resources import host_lists

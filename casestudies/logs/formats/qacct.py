@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.logs.fields import Fields
 from casestudies.logs.formats.grid_engine import read_runs
 from casestudies.logs.formats.pairs import pairs_by_line, whole_records

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.logs.fields import Fields
 from casestudies.logs.runs import Reading
 from casestudies.logs.store import Store

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casestudies.clock import zone
+from casestudies.base.clock import zone
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.schema import MAX_CORES, SCHEMA
+from casestudies.jobs.table import Integers
 from casestudies.logs.formats.swf_scanner import BLANK, FIELD_COUNT, TOO_LARGE, UNREADABLE, scan
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import quoted
-from casestudies.schema import MAX_CORES, SCHEMA
 
 POSITIONS = {
     "job_id": 0,

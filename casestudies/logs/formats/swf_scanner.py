@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from casestudies.jit import cached_jit
-from casestudies.jobs import Integers
+from casestudies.base.jit import cached_jit
+from casestudies.jobs.table import Integers
 
 FIELD_COUNT = 18
 BLANK, UNREADABLE = 0, 1

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.clock import MINUTE
-from casestudies.jobs import Integers
+from casestudies.base.clock import MINUTE
+from casestudies.jobs.schema import Kind, columns_of
+from casestudies.jobs.table import Integers
 from casestudies.logs.columns import Column, is_sacct, is_slurm_database, recognise, require_essentials
 from casestudies.logs.formats import slurm
 from casestudies.logs.formats.swf import NO_WAIT
@@ -30,7 +31,6 @@ from casestudies.logs.values import (
     positive,
     relabel,
 )
-from casestudies.schema import Kind, columns_of
 
 _Amounts = Mapping[str, Floats]
 

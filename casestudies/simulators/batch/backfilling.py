@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.errors import InputError, require_positive, require_whole, unknown
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.batch.conservative import new_conservative
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER, SHORTEST_FIRST, EasyRule
 from casestudies.simulators.batch.lines import new_walk

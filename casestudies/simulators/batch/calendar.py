@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from casestudies.clock import DayHours
+from casestudies.base.clock import DayHours
 from casestudies.cluster import Down
 from casestudies.simulators.batch.machine import Machine, Outage, Reservation
 from casestudies.simulators.batch.placement import DayNightPartitions

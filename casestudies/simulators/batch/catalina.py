@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR
+from casestudies.base.clock import HOUR
 from casestudies.errors import InputError, require_positive, require_whole
-from casestudies.jobs import real_numbers
+from casestudies.jobs.table import real_numbers
 from casestudies.simulators.batch.parts import Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.queue import note_new_scores

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.plan import (
     Plan,
     add_free,

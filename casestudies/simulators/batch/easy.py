@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.queue import job_in, keep_frontiers_if_worthwhile, next_fitting
 from casestudies.simulators.batch.running import start, start_in_order

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import compiled
 from casestudies.simulators.sorted_list import drop_smallest, insert, new_list, smallest_job, smallest_key
 

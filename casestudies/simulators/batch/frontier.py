@@ -7,7 +7,7 @@ they are made only once searching has cost as much.
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NEVER, inlined, kernel
 
 BLOCK = 32  # Leaves under the lowest node that has a frontier.

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.limits import Limits

@@ -8,7 +8,7 @@ import pandas as pd
 
 from casestudies.cluster import cluster_of, partition_names
 from casestudies.errors import InputError, require_positive, require_whole, unknown
-from casestudies.jobs import Integers, flags, labels, whole_numbers
+from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.simulators.batch.caps import AMOUNTS, CAP, TURN, LimitsState
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows, owner_rows

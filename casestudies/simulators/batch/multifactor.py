@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.cluster import partition_names
+from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, require_positive, require_whole, unknown
-from casestudies.jobs import Integers, as_text, whole_numbers
-from casestudies.logs.slurm_conf import slurm_minutes
+from casestudies.jobs.table import Integers, as_text, whole_numbers
 from casestudies.simulators.batch.fair_tree import ROOT, Account, AccountTree, User
 from casestudies.simulators.batch.machine import Machine
 from casestudies.simulators.batch.parts import Setting

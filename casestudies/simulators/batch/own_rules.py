@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.schema import OUTCOME_COLUMNS
+from casestudies.jobs.schema import OUTCOME_COLUMNS
 
 if TYPE_CHECKING:
     from casestudies.simulators.batch.python_parts import Moment

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from casestudies.clock import DayHours
+from casestudies.base.clock import DayHours
 from casestudies.errors import InputError, require_positive, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.blocks import new_blocks
 from casestudies.simulators.batch.fixed_partitions import new_fixed
 from casestudies.simulators.batch.pool import new_pool

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.state import State
 from casestudies.simulators.compiling import inlined, kernel
 from casestudies.simulators.lowering import move_rows

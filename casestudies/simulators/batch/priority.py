@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from casestudies.clock import HOUR, DayHours
+from casestudies.base.clock import HOUR, DayHours
 from casestudies.errors import require_positive, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.parts import Setting
 from casestudies.simulators.batch.state import State
 from casestudies.simulators.compiling import NEVER, NONE

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.own_rules import HIDDEN_COLUMNS, Job, Predictor, Run, fault, named, number_from
 from casestudies.simulators.batch.parts import Engine

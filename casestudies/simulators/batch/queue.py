@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.frontier import BLOCK, holds_one, new_frontiers, refresh_frontier
 from casestudies.simulators.batch.state import BEHIND_HEAD, State

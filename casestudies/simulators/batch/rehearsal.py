@@ -7,8 +7,8 @@ import pandas as pd
 
 from casestudies.cluster import Cluster
 from casestudies.errors import InputError
-from casestudies.jobs import Integers, job_table
-from casestudies.schema import OUTCOME_COLUMNS
+from casestudies.jobs.schema import OUTCOME_COLUMNS
+from casestudies.jobs.table import Integers, job_table
 from casestudies.simulators.batch.frontier import POINTS
 from casestudies.simulators.batch.intake import unplaceable
 from casestudies.simulators.batch.machine import Machine

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers, flags
+from casestudies.jobs.table import Integers, flags
 from casestudies.simulators.batch.parts import Setting
 from casestudies.simulators.batch.plan import (
     Plan,

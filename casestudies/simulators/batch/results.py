@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.machine import Machine
 from casestudies.simulators.batch.nodes.tables import node_lists

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import WEEK, DayHours
+from casestudies.base.clock import WEEK, DayHours
 from casestudies.cluster import Cluster, describe_cluster
 from casestudies.errors import InputError, require_whole
-from casestudies.jobs import Integers, machine_cores
+from casestudies.jobs.table import Integers, machine_cores
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.backfilling import Backfilling, Replanning

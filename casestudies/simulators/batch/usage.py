@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.fair_tree import rank_users
 from casestudies.simulators.batch.queue import note_new_scores
 from casestudies.simulators.batch.state import State

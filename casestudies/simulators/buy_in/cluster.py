@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from casestudies.clock import HOUR, DayHours
+from casestudies.base.clock import HOUR, DayHours
 from casestudies.errors import InputError, require_share, require_whole, unknown
-from casestudies.jobs import ENVIRONMENTS, MAX_CORES
+from casestudies.jobs.schema import ENVIRONMENTS, MAX_CORES
 
 CLOSING_RULES = ["running or waiting", "running", "waiting", "active anywhere"]
 

@@ -4,7 +4,7 @@ Nothing is reserved, so a round that follows no change can start nothing. Of the
 which a public queue may reopen are made.
 """
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.buy_in.holds import meet_condition, release_followers
 from casestudies.simulators.buy_in.nodes import (
     add_node,

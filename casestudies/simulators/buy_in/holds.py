@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.jobs import Integers, whole_numbers
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.buy_in.state import HOLD, State
 from casestudies.simulators.compiling import NONE, inlined, kernel
 from casestudies.simulators.links import Links

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError
-from casestudies.jobs import ENVIRONMENTS, Integers, flags, parallel_environments, real_numbers, whole_numbers
+from casestudies.jobs.schema import ENVIRONMENTS
+from casestudies.jobs.table import Integers, flags, parallel_environments, real_numbers, whole_numbers
 from casestudies.simulators.buy_in.cluster import Node, Queues
 from casestudies.simulators.buy_in.holds import hold_arrays
 from casestudies.simulators.buy_in.nodes import NODE_BITS

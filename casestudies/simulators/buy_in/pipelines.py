@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.errors import InputError
-from casestudies.jobs import Integers, flags, labels, whole_numbers
+from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.simulators.buy_in.state import ARRAY
 from casestudies.simulators.compiling import NONE
 from casestudies.simulators.replay_rules import has_links

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from casestudies.clock import HOUR, WEEK
+from casestudies.base.clock import HOUR, WEEK
 from casestudies.errors import require_positive, require_share
 from casestudies.simulators.buy_in.state import State
 from casestudies.simulators.compiling import inlined, kernel

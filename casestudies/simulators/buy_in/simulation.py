@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import WEEK
-from casestudies.jobs import QUEUE_CLASSES, Integers
+from casestudies.base.clock import WEEK
+from casestudies.jobs.schema import QUEUE_CLASSES
+from casestudies.jobs.table import Integers
 from casestudies.metadata import Metadata
 from casestudies.simulators.buy_in.cluster import Node, Queues
 from casestudies.simulators.buy_in.dispatcher import advance

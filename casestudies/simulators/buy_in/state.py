@@ -6,7 +6,7 @@ queues. They form a *line*, oldest first, and a round looks only at the heads of
 
 from typing import Any, NamedTuple
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import record
 
 SHARED, BUY_IN, PUBLIC = range(3)  # As in jobs.QUEUE_CLASSES.

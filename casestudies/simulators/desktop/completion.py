@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, local_times
+from casestudies.base.clock import HOUR, local_times
 from casestudies.errors import require_whole
 from casestudies.simulators.compiling import NEVER
 from casestudies.simulators.desktop.pool import DesktopPool

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casestudies.clock import HOUR, local_times
+from casestudies.base.clock import HOUR, local_times
+from casestudies.base.table_text import write_csv
 from casestudies.errors import InputError
 from casestudies.logs.dates import Dates, on_local_clock
 from casestudies.logs.formats.delimited import cells_of
@@ -22,7 +23,6 @@ from casestudies.logs.text import NO_LINES, Lines, LogFile
 from casestudies.logs.values import numbers
 from casestudies.simulators.desktop.pool import DesktopPool
 from casestudies.simulators.desktop.tables import OPTIONAL, REQUIRED, Rows, raise_faults
-from casestudies.table_text import write_csv
 
 _TIMES = ["login", "logout", "submit", "terminated"]
 _HOURS = ["opens", "closes"]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import local_times, zone
+from casestudies.base.clock import local_times, zone
 from casestudies.errors import InputError
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import DAY, local_times, unix_seconds, zone
+from casestudies.base.clock import DAY, local_times, unix_seconds, zone
 from casestudies.errors import InputError, require_positive, require_share, require_whole
 from casestudies.simulators.compiling import NEVER
 from casestudies.simulators.desktop import state

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from casestudies.clock import DAY, HOUR, MINUTE
+from casestudies.base.clock import DAY, HOUR, MINUTE
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.desktop.nights import Nights
 from casestudies.simulators.desktop.own_policies import ask

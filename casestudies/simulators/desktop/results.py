@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.clock import HOUR, MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.errors import InputError
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NONE
 from casestudies.simulators.desktop import state
 from casestudies.simulators.desktop.pool import DesktopPool

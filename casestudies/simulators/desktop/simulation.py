@@ -5,7 +5,7 @@ from numbers import Integral
 import numpy as np
 
 from casestudies.errors import InputError, require_whole
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NEVER, NONE, Bound, callable_on
 from casestudies.simulators.desktop import loop, state
 from casestudies.simulators.desktop.own_policies import ask, require_policy

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 
 STATES = ["asleep", "idle", "rebooting", "user", "job"]
 ASLEEP, IDLE, REBOOTING, USER, JOB = range(5)  # The first three leave the seat free.

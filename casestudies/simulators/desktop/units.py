@@ -3,7 +3,7 @@
 from numbers import Real
 from typing import Any
 
-from casestudies.clock import MINUTE
+from casestudies.base.clock import MINUTE
 from casestudies.errors import InputError
 from casestudies.simulators.desktop.state import LONGEST_SECONDS
 

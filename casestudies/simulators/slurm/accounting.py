@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from casestudies.logs.sacctmgr import Database
-from casestudies.logs.slurm_conf import Record, SlurmConf, whole_number
+from casestudies.cluster.sacctmgr import Database
+from casestudies.cluster.slurm_conf import Record, SlurmConf, whole_number
 from casestudies.simulators.batch.fair_tree import ROOT, Account, User
 from casestudies.simulators.batch.limits import Cap
 

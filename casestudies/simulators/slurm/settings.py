@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from casestudies.cluster.sacctmgr import Database, read_sacctmgr
+from casestudies.cluster.slurm_conf import SlurmConf, node_cores, read_slurm_conf, whole_number
 from casestudies.errors import InputError
-from casestudies.logs.sacctmgr import Database, read_sacctmgr
-from casestudies.logs.slurm_conf import SlurmConf, node_cores, read_slurm_conf, whole_number
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.backfilling import SlurmLoops
 from casestudies.simulators.batch.limits import Limits

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from casestudies.logs.sacctmgr import Database
-from casestudies.logs.slurm_conf import SlurmConf
+from casestudies.cluster.sacctmgr import Database
+from casestudies.cluster.slurm_conf import SlurmConf
 
 # Settings about daemons, files, logs and how a job is launched. They decide no start, so they aren't listed.
 _PLUMBING = re.compile(

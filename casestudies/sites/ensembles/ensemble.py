@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casestudies.base.files import study_data, write_text
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.files import study_data, write_text
 from casestudies.sites.ensembles.models import model_of
 from casestudies.sites.ensembles.ranges import Guess, Input, assumed_inputs, changes_for
 from casestudies.sweeps import sweep

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from casestudies.base.files import sha256, workspace
 from casestudies.errors import InputError
-from casestudies.files import sha256, workspace
 from casestudies.sites.ensembles.ranges import Guess, changes_for
-from casestudies.sites.nas import NasSite, nas_site
-from casestudies.sites.nas_eras import MACHINES, observe_eras
-from casestudies.sites.newcastle import newcastle_site
-from casestudies.sites.newcastle_year import observe_pool
+from casestudies.sites.nas.eras import MACHINES, observe_eras
+from casestudies.sites.nas.site import NasSite, nas_site
+from casestudies.sites.newcastle.site import newcastle_site
+from casestudies.sites.newcastle.year import observe_pool
 from casestudies.sites.parameters import first_machine, machine_parameters, read_site_file
-from casestudies.sites.scc import scc_site
-from casestudies.sites.scc_weeks import observe_weeks
-from casestudies.sites.trestles import trestles_site
-from casestudies.sites.trestles_year import observe_year
-from casestudies.sites.wrapping import observe_waits, wrapping_site
+from casestudies.sites.scc.site import scc_site
+from casestudies.sites.scc.weeks import observe_weeks
+from casestudies.sites.trestles.site import trestles_site
+from casestudies.sites.trestles.year import observe_year
+from casestudies.sites.wrapping.site import observe_waits, wrapping_site
 
 
 class Model(NamedTuple):

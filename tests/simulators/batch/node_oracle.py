@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from casestudies.hostlist import expand_hosts
+from casestudies.cluster.hostlist import expand_hosts
 
 
 @dataclass(eq=False)

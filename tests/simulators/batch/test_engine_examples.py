@@ -7,7 +7,7 @@ import pytest
 from helpers import HOUR, jobs_of
 
 from casestudies import DayHours, InputError, job_table, simulate
-from casestudies.clock import unix_seconds
+from casestudies.base.clock import unix_seconds
 from casestudies.estimators import utilization
 from casestudies.simulators import (
     BigFirst,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from casestudies import InputError, job_table, simulate
-from casestudies.hostlist import expand_hosts
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.simulators import (
     Cap,
     Cluster,
@@ -28,8 +28,8 @@ from casestudies.simulators import (
     Simulation,
     SlurmLoops,
     Strict,
-    Trials,
 )
+from casestudies.simulators.trials import Trials
 from casestudies.workloads.workflows import Workflow
 
 NODES = [

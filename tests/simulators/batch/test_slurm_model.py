@@ -21,11 +21,11 @@ from casestudies.simulators import (
     PowerOfTwo,
     Simulation,
     SlurmLoops,
-    Trials,
     User,
     fair_tree,
 )
 from casestudies.simulators.batch.policy import NAMED_POLICIES
+from casestudies.simulators.trials import Trials
 from casestudies.workloads.workflows import Task, Workflow
 
 CORES = 12

@@ -10,7 +10,7 @@ import pytest
 from desktop_helpers import HOUR, MONDAY, NoReboots, at, pool_of
 
 from casestudies import InputError
-from casestudies.clock import local_times
+from casestudies.base.clock import local_times
 from casestudies.simulators.desktop import (
     P1,
     P2,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.nodes.search import (
     add_piece,
     allow,

@@ -9,9 +9,9 @@ import pandas as pd
 from casestudies.cluster import PREEMPT_MODES, UNTYPED, Cluster, Partition, partition_names, partitions_of
 from casestudies.cluster import Nodes as LikeNodes
 from casestudies.errors import InputError
-from casestudies.jobs import Integers, flags, labels, whole_numbers
+from casestudies.jobs.schema import MAX_CORES
+from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.schema import MAX_CORES
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity
 from casestudies.simulators.batch.nodes.features import nodes_meeting
 from casestudies.simulators.batch.nodes.state import (

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER
 from casestudies.simulators.batch.lines import Walk, first_job, new_walk, next_job

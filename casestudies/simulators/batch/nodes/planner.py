@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, evict, place_on_allowed
 from casestudies.simulators.batch.nodes.misfits import Misfits, is_misfit, new_misfits, note_misfit
 from casestudies.simulators.batch.nodes.search import (

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from casestudies.jobs import Integers
+from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import inlined, record
 
 # The columns of a node's resources. One more follows for each type of GPU.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.cluster import Cluster
-from casestudies.hostlist import follows, join_spans, split_host
-from casestudies.jobs import Integers
+from casestudies.cluster.hostlist import follows, join_spans, split_host
+from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity
 from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY
 from casestudies.simulators.compiling import NONE

@@ -1,0 +1,67 @@
+"""Numbers as an operator would say them."""
+
+from collections.abc import Mapping
+from math import isnan
+from typing import Any
+
+from casestudies.base.clock import DAY, HOUR, MINUTE
+
+RESOURCE_WORDS = {"cores": "cores", "memory": "memory", "gpus": "GPUs"}
+_LEAST_WAIT_SECONDS = 10  # A share of less says nothing.
+_LARGEST_SHARE = 10
+
+
+def duration(seconds: float) -> str:
+    """Two or three digits, in the unit that a person would use."""
+    if isnan(seconds):
+        return "unknown"
+    for unit, size, limit in [("s", 1, 100), ("min", MINUTE, 100), ("h", HOUR, 72), ("days", DAY, float("inf"))]:
+        if (value := seconds / size) < limit:
+            return f"{value:,.{int(value < 10 and unit != 's')}f} {unit}"
+    return "for ever"
+
+
+def counted(number: float, noun: str) -> str:
+    """ "1 job", "2 jobs"."""
+    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
+
+
+def called(kind: str, name: object) -> str:
+    """ "user ada", but not "user user-12"."""
+    return str(name) if str(name).lower().startswith(kind) else f"{kind} {name}"
+
+
+def change(row: Any) -> str:
+    """A row of a what-if's table: the share with its interval, unless next to nobody waited before."""
+    if row["before_seconds"] < _LEAST_WAIT_SECONDS:
+        is_slight = row["after_seconds"] < _LEAST_WAIT_SECONDS
+        return "hardly any wait either way" if is_slight else "up from hardly any wait"
+    if row["mean"] > _LARGEST_SHARE:
+        return f"{1 + row['mean']:,.0f} times as long"
+    mean, low, high = (_share(row[name]) for name in ("mean", "low", "high"))
+    return f"{mean} [{low}, {high}]"
+
+
+def side_effects(totals: Mapping[str, float], days: float) -> str:
+    """A what-if's totals, or nothing."""
+    parts = []
+    if (cancelled := totals.get("cancelled_jobs", 0)) >= 1:
+        parts.append(f"{counted(cancelled, 'job')} would be killed and never finish, which the waits don't show")
+    if (longer := totals.get("added_runtime_seconds", 0)) >= 1:
+        parts.append(f"narrowing would make the mean job run {duration(longer)} longer, which the waits don't show")
+    if (borrowed := totals.get("borrowed_core_hours", 0)) >= 1:
+        parts.append(f"borrowers would get {borrowed:,.0f} core-hours")
+    if abs(lost := totals.get("lost_core_hours", 0)) >= 1:
+        parts.append(f"pre-emption would waste {abs(lost):,.0f} {'more' if lost > 0 else 'fewer'} core-hours")
+    if abs(hours := totals.get("node_hours_off", 0)) >= 1:
+        units = {"kwh_saved": "kWh", "cost_saved": "in your currency", "kg_co2_saved": "kg of CO2"}
+        saved = ", ".join(f"{abs(totals[key]):,.0f} {unit}" for key, unit in units.items() if key in totals)
+        effect = f", which {'saves' if hours > 0 else 'costs'} {saved}" * bool(saved)
+        parts.append(f"nodes would be off for {abs(hours):,.0f} {'more' if hours > 0 else 'fewer'} node-hours{effect}")
+    return f"Over {duration(days * DAY)}, {'; '.join(parts)}." * bool(parts)
+
+
+def _share(share: float) -> str:
+    return (
+        f"over +{_LARGEST_SHARE:,.0%}" if share > _LARGEST_SHARE else f"{round(share, 2) + 0:+.0%}".replace("+0%", "0%")
+    )

@@ -1,0 +1,1 @@
+"""What every layer uses: time, files, notes, and text that stays text."""

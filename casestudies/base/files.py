@@ -1,0 +1,107 @@
+"""Where the project's files are, and how to write one without ever leaving half of it."""
+
+import hashlib
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from casestudies.base.leftovers import owned_name, remove_abandoned
+from casestudies.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries notebooks/ and data/ inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+
+
+def shipped(*parts: str) -> Path:
+    """A path under the project's own `notebooks/` or `data/`."""
+    return _ROOT.joinpath(*parts)
+
+
+def in_checkout() -> bool:
+    """Whether the working directory lies in the checkout that this package runs from."""
+    return _PACKAGE.parent == _ROOT and Path.cwd().resolve().is_relative_to(_ROOT)
+
+
+def workspace() -> Path:
+    """The folder that holds `figures/` and `build/`. JupyterLab starts a working copy's kernels one level below it."""
+    if in_checkout():
+        return _ROOT
+    here = Path.cwd()
+    return here.parent if here.name == "notebooks" and (here / "index.ipynb").exists() else here
+
+
+def in_working_copy() -> bool:
+    """Whether the workspace has notebooks of its own, as a checkout has, or a folder from `casestudies init`."""
+    return (workspace() / "notebooks" / "index.ipynb").exists()
+
+
+def is_shipped_study(study: str) -> bool:
+    return shipped("data", "published", f"{study}.toml").exists()
+
+
+def study_data(study: str, *parts: str) -> Path:
+    """A path under the `data/` that holds this study: the project's, or for a reader's own study, the workspace's."""
+    return shipped("data", *parts) if is_shipped_study(study) else workspace().joinpath("data", *parts)
+
+
+def read_text(path: Path) -> str:
+    """A small text file, in whichever encoding it was saved."""
+    from charset_normalizer import from_bytes
+
+    try:
+        found = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if found is None:
+        raise InputError(f"{path} is not text; save it as UTF-8")
+    return str(found)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply; no setting needs more than three levels") from None
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def writing_to(path: Path, stand_in: Path | None = None) -> Iterator[None]:
+    """Name `path` in the system's error, which for a full disk names no file, or else the temporary `stand_in`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and str(error.filename) in ("None", str(stand_in)):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(path.parent)
+    partial = path.with_name(owned_name("partial") + path.suffix)
+    try:
+        with writing_to(path, partial):
+            yield partial
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,1 @@
+"""NASA's NAS machines, after Jones and Nitzberg."""

@@ -1,0 +1,181 @@
+"""The five machines of Jones and Nitzberg's history of NAS, and one model of their users."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from casestudies.base.clock import DAY, WEEK, DayHours, unix_seconds
+from casestudies.errors import InputError, require_whole, unknown
+from casestudies.jobs.table import job_table
+from casestudies.simulators import (
+    DayNight,
+    DayNightPartitions,
+    Dynamic,
+    FirstFit,
+    Machine,
+    Policy,
+    Pool,
+    PowerOfTwo,
+    Simulation,
+    Strict,
+)
+from casestudies.simulators.batch.placement import Placement
+from casestudies.sites.outages import draw_outages
+from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.workloads import JobClass, waiting_users
+
+# In the order in which they can follow one another. An era keeps what the earlier ones changed.
+_ERA_LABELS = {
+    "fifo": "FIFO",
+    "first_fit": "first-fit",
+    "timesharing": "timesharing",
+    "dynamic": "dynamic backfilling",
+    "doubled": "doubled pool",
+}
+_MIX_CORES, _SMALL_CORES, _LONGEST_SECONDS = 128, 16, 2 * DAY
+_READINGS = ["skips", "drains"]
+
+
+def nas_site(machine: str, **changes: Any) -> "NasSite":
+    """One of ipsc, cm5, paragon, sp2 and origin. Keywords replace parameters of data/sites/nas.toml."""
+    return NasSite(*machine_parameters("nas", machine, changes))
+
+
+@dataclass(frozen=True)
+class NasSite:
+    """One of NAS's machines, with its users and the schedulers of its eras. Make it with `nas_site`."""
+
+    name: str
+    parameters: dict[str, Any]
+
+    @property
+    def eras(self) -> dict[str, int]:
+        """When each era began."""
+        return {label: self._time(self.parameters[f"{key}_from"]) for key, label in self._era_keys().items()}
+
+    @property
+    def start(self) -> int:
+        return min(self.eras.values())
+
+    @property
+    def end(self) -> int:
+        return self._time(self.parameters["until"])
+
+    @property
+    def outage_rates(self) -> dict[str, Any]:
+        """The keywords of `draw_outages`."""
+        names = ["crashes_per_week", "crash_seconds", "maintenance_every_weeks", "maintenance_seconds"]
+        return {name: self.parameters[name] for name in names}
+
+    def changed(self, **changes: Any) -> "NasSite":
+        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
+
+    def steady(self, era: str, weeks: int) -> "NasSite":
+        """The machine as it was in one era, for `weeks`, with all its users there from the first day."""
+        labels = list(self.eras)
+        if era not in labels:
+            raise unknown(f"era of the {self.name}:", era, labels)
+        keys = [f"{key}_from" for key in self._era_keys()]
+        first_day = self.parameters[keys[0]]
+        dates = {key: first_day if position <= labels.index(era) else None for position, key in enumerate(keys)}
+        until = first_day + timedelta(weeks=require_whole("weeks", weeks))
+        return replace(self, parameters=self.parameters | dates | {"until": until, "join_weeks": 0})
+
+    def policy(self, era: str) -> Policy:
+        p = self.parameters
+        if era == "FIFO":
+            return Policy(Strict())
+        priority = DayNight(DayHours(*p["day_hours"]), p["big_share"], p["day_limit_seconds"])
+        if era in ("first-fit", "timesharing"):
+            if (reading := p.get("first_fit_reading", "drains")) not in _READINGS:
+                raise unknown("reading of first-fit", reading, _READINGS)
+            return Policy(FirstFit(drain_share=p["big_share"] if reading == "drains" else None), priority)
+        if era in ("dynamic backfilling", "doubled pool"):
+            return Policy(Dynamic(p["shift_window_seconds"]), priority)
+        raise unknown("era", era, _ERA_LABELS.values())
+
+    def machine(self, rng: np.random.Generator) -> Machine:
+        p, eras = self.parameters, self.eras
+        placement: Placement = Pool()
+        if "max_partitions" in p:
+            placement = PowerOfTwo(p["max_partitions"])
+        elif "day_partitions" in p:
+            placement = DayNightPartitions(
+                day=tuple(p["day_partitions"]),
+                night=tuple(p["night_partitions"]),
+                hours=replace(DayHours(*p["day_hours"]), days_per_week=7),  # It was reconfigured every night.
+                timesharing_from=eras.get("timesharing"),
+                timeshare_cores=p["timeshare_cores"],
+                slowdown=p["slowdown"],
+            )
+        resizes = [(eras["doubled pool"], 2 * p["cores"])] if "doubled pool" in eras else []
+        outages = draw_outages(self.start, self.end, p["timezone"], rng, **self.outage_rates)
+        return Machine(p["cores"], placement, outages, resizes)
+
+    def workload(self, rng: np.random.Generator) -> pd.DataFrame:
+        """What the users would submit. It doesn't depend on the scheduler, though their pace does."""
+        p = self.parameters
+        users = require_whole("active_users", p["active_users"], minimum=2)
+        if not 0 < p["production_share"] < 1:
+            raise InputError(f"production_share must lie between 0 and 1, not {p['production_share']}")
+        producers = min(max(round(users * p["production_share"]), 1), users - 1)
+        groups = {"development": (users - producers, 1), "production": (producers, p["production_jobs_in_flight"])}
+        tables = [
+            waiting_users(
+                self._job_classes(f"{group}_jobs"),
+                self._join_times(count),
+                self.end,
+                stream,
+                think_seconds=p["think_seconds"],
+                jobs_in_flight=in_flight,
+                overestimate=p["overestimate"],
+                odd_size_share=p["odd_size_share"],
+                name=group,
+            )
+            for (group, (count, in_flight)), stream in zip(groups.items(), rng.spawn(2), strict=True)
+        ]
+        jobs = pd.concat([table.drop(columns="user") for table in tables], ignore_index=True).assign(
+            user=union_categoricals([table.user for table in tables]),
+            queue=pd.Categorical.from_codes(np.repeat([0, 1], [len(table) for table in tables]), list(groups)),
+        )
+        return job_table(jobs, cores=p["cores"], timezone=p["timezone"], source=f"{self.name} site model")
+
+    def history(self, rng: np.random.Generator, jobs: pd.DataFrame | None = None) -> pd.DataFrame:
+        """One simulation through all the eras: the scheduler changes while the same users go on working.
+
+        `jobs` are a `workload` that was drawn before.
+        """
+        workload_rng, machine_rng = rng.spawn(2)
+        office_hours = DayHours(*self.parameters["office_hours"])
+        jobs = self.workload(workload_rng) if jobs is None else jobs
+        simulation = Simulation(jobs, machine=self.machine(machine_rng), office_hours=office_hours)
+        for era, begins in self.eras.items():
+            simulation.run(until=begins).switch(self.policy(era))
+        return simulation.run(until=self.end).schedule()
+
+    def _era_keys(self) -> dict[str, str]:
+        return {key: label for key, label in _ERA_LABELS.items() if self.parameters.get(f"{key}_from")}
+
+    def _time(self, day: date) -> int:
+        return unix_seconds(day, self.parameters["timezone"])
+
+    def _join_times(self, users: int) -> np.ndarray:
+        times = self.start + np.linspace(0, self.parameters["join_weeks"] * WEEK, users).astype(np.int64)
+        newcomers = round(users * (self.parameters.get("doubled_users_factor", 1) - 1))
+        if "doubled pool" not in self.eras or newcomers <= 0:
+            return times
+        return np.append(times, np.full(newcomers, self.eras["doubled pool"]))
+
+    def _job_classes(self, name: str) -> list[JobClass]:
+        p, classes = self.parameters, []
+        for cores, weight, mean_seconds, variation, longest_seconds in p[name]:
+            longer = p.get("small_runtime_factor" if cores <= _SMALL_CORES else "large_runtime_factor", 1)
+            commoner = p.get("big_job_factor", 1) if cores >= p["big_share"] * _MIX_CORES else 1
+            size = max(round(cores * p["cores"] / _MIX_CORES), p["smallest_job_cores"])
+            longest = min(round(longer * longest_seconds), max(longest_seconds, _LONGEST_SECONDS))
+            classes.append(JobClass(size, commoner * weight, longer * mean_seconds, variation, longest))
+        return classes

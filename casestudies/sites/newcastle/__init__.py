@@ -1,0 +1,1 @@
+"""Newcastle's HTCondor pool, after Forshaw and McGough."""

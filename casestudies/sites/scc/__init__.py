@@ -1,0 +1,1 @@
+"""Boston University's shared and buy-in cluster, after Liao et al."""

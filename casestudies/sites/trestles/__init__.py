@@ -1,0 +1,1 @@
+"""SDSC's Trestles, after Moore et al."""

@@ -1,0 +1,1 @@
+"""Job wrapping under Slurm, after Marciani et al."""

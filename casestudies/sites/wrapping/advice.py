@@ -1,0 +1,104 @@
+"""Whether to wrap a workflow, from trials of it in a log."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from casestudies.base.clock import DAY, HOUR
+from casestudies.errors import InputError, require_positive, require_whole
+from casestudies.estimators.intervals import block_interval
+from casestudies.jobs.schema import LINK_COLUMNS
+from casestudies.jobs.table import checked_jobs, machine_cores
+from casestudies.metadata import Metadata
+from casestudies.simulators import Multifactor, Policy, SubmitOrder
+from casestudies.simulators.batch.policy import as_policy
+from casestudies.simulators.slurm.settings import site_slurm
+from casestudies.simulators.trials import FairShare, OutOfEffort, Trials, submission_moments
+from casestudies.sites.wrapping.site import wrapping_site
+from casestudies.workloads.workflows import WRAPPERS, Workflow
+
+_BLOCKS = 20
+_MOST_JOBS = 400_000
+# (Share of the jobs, share of the moments, share of the effort). A later attempt is made if the one before runs out.
+_ATTEMPTS = [(1, 1, 0.6), (1 / 4, 1 / 2, 0.25), (1 / 32, 1 / 5, 0.15)]
+_EFFORT_PER_SECOND = 1e6
+
+
+def wrapping_advice(
+    jobs: pd.DataFrame,
+    workflow: Workflow,
+    fair_share: FairShare = 0.5,
+    policy: Policy | str | None = None,
+    *,
+    moments: int = 200,
+    seed: int = 0,
+    budget_seconds: float = 8,
+) -> pd.DataFrame:
+    """A row for each wrapper that changes the workflow, best first. docs/wrapping.md defines the columns.
+
+    The scheduler is `policy`, or else that of the site's slurm.conf, or else the one that the study assumes. If the
+    trials would take more than about `budget_seconds`, fewer are made, on the last jobs; `attrs["notes"]` says so.
+    """
+    jobs = checked_jobs(jobs)
+    cores, (policy, notes) = machine_cores(jobs), _scheduler(jobs, policy)
+    require_whole("moments", moments, minimum=2)
+    effort = require_positive("budget_seconds", budget_seconds) * _EFFORT_PER_SECOND
+    wrapped: dict[Workflow, str] = {}
+    for kind in WRAPPERS:
+        if len((candidate := workflow.wrap(kind)).tasks) < len(workflow.tasks):
+            wrapped.setdefault(candidate, kind)
+    if not wrapped:
+        raise InputError("no wrapper changes this workflow")
+    fitting = {kind: w for w, kind in wrapped.items() if max(task.cores for task in w.tasks) <= cores}
+
+    runs = None
+    for job_share, moment_share, effort_share in _ATTEMPTS:
+        recent = _last_jobs(jobs, int(np.ceil(job_share * min(len(jobs), _MOST_JOBS))))
+        times = submission_moments(recent, max(2, int(moment_share * moments)), np.random.default_rng(seed))
+        trials = Trials(recent, policy, cores, len(workflow.tasks), effort_share * effort)
+        try:
+            runs = trials.queue_times({"unwrapped": workflow} | fitting, [fair_share], times)
+        except OutOfEffort:
+            continue
+        if len(recent) < len(jobs):
+            days = (recent.submit.max() - recent.submit.min()) / DAY
+            notes.append(f"To save time, only the last {len(recent):,} jobs ({days:,.1f} days) were replayed.")
+        break
+
+    table = pd.DataFrame([_row(candidate, kind, runs, kind in fitting) for candidate, kind in wrapped.items()])
+    table = table.sort_values("mean", ascending=False, kind="stable", ignore_index=True)
+    Metadata(table).notes = notes
+    return table
+
+
+def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None) -> tuple[Policy, list[str]]:
+    notes = []
+    if policy is None and Metadata(jobs).slurm_conf is None:
+        policy = wrapping_site(cores_per_node=Metadata(jobs).node_slots or 1).policy()
+        notes = ["No slurm_conf was given, so age and fair share are assumed to weigh alike, and size a tenth as much."]
+    elif policy is None or policy == "slurm":
+        policy, notes = site_slurm(jobs, as_policy("slurm"))
+    policy = as_policy(policy)
+    # Without weights, the multifactor priority is the order of submission.
+    return replace(policy, priority=Multifactor()) if policy.priority == SubmitOrder() else policy, notes
+
+
+def _last_jobs(jobs: pd.DataFrame, count: int) -> pd.DataFrame:
+    """As they were submitted: links to earlier jobs would dangle, and trials can't undo pre-emption."""
+    jobs = jobs.drop(columns="on_demand", errors="ignore")
+    if count >= len(jobs):
+        return jobs
+    rows = np.sort(np.argsort(jobs.submit.to_numpy(), kind="stable")[-count:])
+    return jobs.take(rows).drop(columns=[*LINK_COLUMNS, "think_time"], errors="ignore")
+
+
+def _row(wrapped: Workflow, kind: str, runs: pd.DataFrame | None, fits: bool) -> dict[str, object]:
+    row = {"wrapper": kind, "jobs": len(wrapped.tasks), "idle_core_hours": wrapped.idle_core_seconds / HOUR}
+    row |= {"moments": 0} | dict.fromkeys(["fair_share", "unwrapped_minutes", "mean", "low", "high"], np.nan)
+    if runs is None or not fits:
+        return row | {"advice": "too congested to tell" if fits else "wider than the machine"}
+    saving = block_interval(runs.unwrapped - runs[kind], min(_BLOCKS, len(runs)))
+    row |= {"moments": len(runs), "fair_share": runs.reached.mean(), "unwrapped_minutes": runs.unwrapped.mean()}
+    advice = "wrap" if saving.low > 0 else "don't wrap" if saving.high < 0 else "no clear difference"
+    return row | saving._asdict() | {"advice": advice}
