@@ -18,13 +18,7 @@ from casestudies.simulators.buy_in.nodes import (
 )
 from casestudies.simulators.buy_in.share_tree import advance_usage, change_running, change_waiting, prioritize
 from casestudies.simulators.buy_in.state import BUY_IN, PUBLIC, SHARED, State
-from casestudies.simulators.compiling import (
-    NEVER,
-    NONE,
-    inlined,
-    kernel,
-    merged,
-)
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
 from casestudies.simulators.sorted_list import drop_smallest, insert, smallest_job, smallest_key
 
 

@@ -48,6 +48,8 @@ def test_the_sample():
         (lambda text: "sep=;\nMy pool;;\n" + text.replace(",", ";").replace(".", ",") + ";;\n\n", "utf-8"),
         (lambda text: text.replace(",", " , ").replace("active_watts", "Active Watts").replace("\n", ",\n"), "utf-8"),
         (lambda text: text.replace("2010-06-14 09:00:00", "2010-06-14T08:00Z").replace("08:30", "8.5"), "utf-8"),
+        (lambda text: text.replace("2010-06-14 09:00:00", "Mon Jun 14 09:00:00 BST 2010"), "utf-8"),
+        (lambda text: text.replace("2010-06-14 23:00:00", "14 June 2010 11:00 PM GMT+1"), "utf-8"),
         (lambda text: text.replace("2010-06-14 08:00:00", str(MIDNIGHT + 8 * 3600)), "cp1252"),
     ],
 )
@@ -90,6 +92,9 @@ def test_faults_are_reported_together_by_row(folder):
         ("computers", "idle_watts", "idle", "lacks the column idle_watts"),
         ("computers", "days_per_week", "day_per_week", "did you mean days_per_week"),
         ("logins", "2010-06-14 09:15:00", "06/07/2010 09:15", "row 3: cannot read login '06/07/2010 09:15'"),
+        ("logins", "2010-06-14 09:15:00", "Jun 14 09:15", "row 3: cannot read login"),
+        ("logins", "2010-06-14 09:15:00", "2010.06", "row 3: cannot read login"),
+        ("logins", "2010-06-14 09:15:00", "2010-06-14 09:15 CST", "row 3: cannot read login"),
         ("logins", "2010-06-14 09:15:00", "40343.38", "row 3: cannot read login"),
         ("logins", "2010-06-14 09:15:00", "2010-10-31 01:30", "row 3: login .* falls in a change of the clocks"),
         ("logins", ",2010-06-14 09:45:30", "", "row 3: logout is empty"),
@@ -97,7 +102,7 @@ def test_faults_are_reported_together_by_row(folder):
         ("jobs", "7200", "-1", "row 2: runtime must be a number"),
         ("jobs", "14400", "", "row 4: needs a runtime"),
         ("jobs", "12.5", "12,5", "row 2: has more cells"),
-        ("jobs", "14400", '"14400', "row 4: runtime must be a number"),
+        ("jobs", "14400", '"14400', "has an unclosed quote"),
     ],
 )
 def test_bad_files_are_refused(folder, name, old, new, cause):
@@ -136,7 +141,7 @@ def test_a_point_that_may_separate_thousands_is_not_guessed(folder):
         read_pool(folder)
 
 
-def test_dates_are_read_as_in_a_log(folder):
+def test_the_day_comes_first_if_only_that_suits_all_dates(folder):
     for name in ("logins", "jobs"):
         edit(folder / f"{name}.csv", lambda text: re.sub(r"2010-06-(\d\d)", r"\1/06/2010", text))
     assert_same(read_pool(folder, LONDON), read_pool(SAMPLE, LONDON))
