@@ -19,7 +19,7 @@ PARTS = [
     commands.fresh_clone,
 ]
 TABLES = {part.__name__: part for part in PARTS}
-SCRIPTS = ["reading", "nodes", "newcastle", "wrapping", "what_ifs", "what_ifs_on_slurm"]
+SCRIPTS = ["reading", "nodes", "newcastle", "wrapping", "what_ifs_on_slurm"]
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from casestudies.jobs.schema import SCHEMA, WHOLE_KINDS, Kind
+from casestudies.jobs.schema import SCHEMA, WHOLE_KINDS, Kind, columns_of
 from casestudies.jobs.table import Integers, checked_jobs, labels, whole_numbers
 from casestudies.metadata import Metadata, as_job_table
 
@@ -22,18 +22,25 @@ def keep_running(jobs: pd.DataFrame, running: pd.DataFrame) -> None:
     if len(running):
         names = [name for name in running if name in SCHEMA]
         columns = {name: json.loads(running[name].to_json(orient="values")) for name in names}
-        Metadata(jobs).running = json.dumps({"beside": _fingerprint(jobs), "columns": columns})
+        Metadata(jobs).running = json.dumps({"beside": [len(jobs)], "spans": _spans(jobs), "columns": columns})
 
 
 def still_running(jobs: pd.DataFrame) -> pd.DataFrame | None:
-    """The jobs that were running when the table was exported, up to then. A part of the table has none."""
-    if not (text := Metadata(jobs).running) or (stored := json.loads(text))["beside"] != _fingerprint(jobs):
+    """The jobs that were running when the table was exported, up to then. A part of the table has none.
+
+    If the whole table has been moved in time, they move with it.
+    """
+    if not (text := Metadata(jobs).running) or (stored := json.loads(text))["beside"][0] != len(jobs):
         return None
     types = {Kind.LABEL: "str"} | dict.fromkeys(WHOLE_KINDS, "Int64")
-    columns = {
-        name: pd.Series(values, dtype=types.get(SCHEMA[name].kind)) for name, values in stored["columns"].items()
-    }
-    return checked_jobs(pd.DataFrame(columns))
+    running = pd.DataFrame(
+        {name: pd.Series(values, dtype=types.get(SCHEMA[name].kind)) for name, values in stored["columns"].items()}
+    )
+    then, now = stored.get("spans", {}), _spans(jobs)
+    moves = {end - was for name in then.keys() & now.keys() for was, end in zip(then[name], now[name], strict=True)}
+    if len(moves) == 1:
+        running[running.columns.intersection(columns_of(Kind.MOMENT))] += moves.pop()
+    return checked_jobs(running)
 
 
 def with_running(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -109,5 +116,6 @@ def _was_cut_by_submission(submit: Integers, last_end: int) -> bool:
     return len(submit) >= _FEWEST_JOBS and last_end - submit.max() > np.diff(np.sort(submit)).max() > 0
 
 
-def _fingerprint(jobs: pd.DataFrame) -> list[int]:
-    return [len(jobs), *(int(jobs[name].sum()) for name in ("start", "end") if name in jobs)]
+def _spans(jobs: pd.DataFrame) -> dict[str, list[int]]:
+    known = {name: jobs[name].dropna() for name in ("submit", "start") if name in jobs}
+    return {name: [int(times.min()), int(times.max())] for name, times in known.items() if len(times)}

@@ -70,6 +70,13 @@ def test_imports_run_one_way():
                 assert DEPTH[imported] <= DEPTH[layer], f"{path.name} imports {imported}"
 
 
+def test_only_the_report_imports_the_operators_tool():
+    importing = [
+        path.name for path in ROOT.glob("notebooks/*.ipynb") if "casestudies.advice" in path.read_text("utf-8")
+    ]
+    assert importing == ["report.ipynb"]
+
+
 def test_conda_and_pip_pin_the_same_versions():
     pins = re.findall(r"- ([a-z]+)(?:-base)?==?([\d.]+)", (ROOT / "environment.yml").read_text())
     wanted = {f"{name}=={version}" for name, version in pins if name != "python"}

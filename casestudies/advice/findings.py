@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from casestudies.advice.what_ifs import Answer
-from casestudies.advice.what_ifs.models import Scored
+from casestudies.advice.what_ifs.trust import Scored
 from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, side_effects
 from casestudies.base.clock import DAY, MINUTE
 from casestudies.base.table_text import plain
@@ -21,7 +21,7 @@ _CAUSES = {
 
 
 def use(share: float, machine: str, days: float, running: int) -> str:
-    counting = f", counting {counted(running, 'job')} still running at the export" * bool(running)
+    counting = f", counting {counted(running, 'job')} still running at the export" if running else ""
     return f"On average **{share:.0%}** of the {machine} were in use over {duration(days * DAY)}{counting}."
 
 
@@ -37,8 +37,10 @@ def shortage(table: pd.DataFrame, is_inferred: bool) -> list[str]:
         if is_inferred and row.short_of:  # The others' peaks say nothing of their capacity.
             busy = {word: share for word, share in busy.items() if word == RESOURCE_WORDS[row.short_of]}
         in_use = ", ".join(f"{share:.0%} of its {word}" for word, share in busy.items())
-        part = f"It has {row.share_of_waiting:.0%} of all waiting. " * bool(row.partition)
-        evidence = f"{part}While jobs waited there, this much was in use: {in_use}{' (inferred)' * is_inferred}."
+        if is_inferred:
+            in_use += " (inferred)"
+        part = f"It has {row.share_of_waiting:.0%} of all waiting. " if row.partition else ""
+        evidence = f"{part}While jobs waited there, this much was in use: {in_use}."
         if row.or_of:
             rivals = " and ".join(RESOURCE_WORDS[name] for name in row.or_of.split())
             doubt = f"The log alone can't rule out its {rivals}; a site file with your nodes would settle that."
@@ -66,7 +68,9 @@ def typical_wait(totals: dict[str, Any]) -> str:
     median, tail, mean = (duration(totals[f"{name}_wait_seconds"]) for name in ("median", "p95", "mean"))
     has_tail = totals["jobs_with_wait"] >= 20 and totals["p95_wait_seconds"] > totals["median_wait_seconds"]
     half = f"waited **{median} or less**" if totals["median_wait_seconds"] else "**started at once**"
-    return f"Half of the jobs {half}{f', and one in twenty waited **{tail} or more**' * has_tail}. The mean is {mean}."
+    if has_tail:
+        half += f", and one in twenty waited **{tail} or more**"
+    return f"Half of the jobs {half}. The mean is {mean}."
 
 
 def longest_wait(table: pd.DataFrame, kind: str) -> str:
@@ -166,7 +170,7 @@ def best_change(answers: list[Answer]) -> str:
 
 
 def own_change(answer: Answer, days: float) -> str:
-    doubt = " This answer is not trusted." * (not answer.trusted)
+    doubt = "" if answer.trusted else " This answer is not trusted."
     effects = side_effects(answer.totals, days)
     return f"**{plain(answer.name)}:** {_effect(answer)}{_losers(answer)} {effects}{doubt}".strip()
 

@@ -10,7 +10,7 @@ from IPython.display import Markdown, display
 from matplotlib import font_manager
 
 from casestudies.advice.what_ifs import Answer
-from casestudies.advice.wording import duration as duration
+from casestudies.base.notes import Note, anonymous, words
 from casestudies.base.table_text import plain
 from casestudies.errors import InputError
 from casestudies.presentation.outputs import say
@@ -32,33 +32,36 @@ class Findings:
             self._place.update(Markdown("\n".join(f"- {item}" for _, item in sorted(self._items, key=lambda i: i[0]))))
 
 
+class _Unsupported(InputError):
+    """A section needs something that the log lacks. The message is in our own words."""
+
+
 @contextmanager
-def if_supported(left_out: list[str] | None = None) -> Iterator[None]:
-    """Where the log can't support a section, say why in its place, or else add the reason to `left_out`."""
+def if_supported(left_out: list[Note]) -> Iterator[None]:
+    """Where the log can't support a section, add the reason to `left_out`."""
     try:
         yield
-    except InputError as error:
-        if left_out is None:
-            say(f"*Not shown: {plain(str(error).rstrip('.'))}.*")
-        else:
-            left_out.append(str(error).rstrip("."))
+    except _Unsupported as error:
+        left_out.append(words(str(error)))
+    except InputError as error:  # Its text may name a node or a person.
+        left_out.append(Note("failed_section", "a section that failed ({reason})", reason=str(error).rstrip(".")))
 
 
 def needs(condition: object, otherwise: str) -> None:
     if not condition:
-        raise InputError(otherwise)
+        raise _Unsupported(otherwise)
 
 
 class Names:
-    """What to call a log's users, accounts and partitions. Given its `anonymous` copy, they get the names there."""
+    """What to call a log's users, accounts and partitions. Given its `anonymized` copy, they get the names there."""
 
-    def __init__(self, jobs: pd.DataFrame, anonymous: pd.DataFrame | None = None) -> None:
+    def __init__(self, jobs: pd.DataFrame, anonymized: pd.DataFrame | None = None) -> None:
         self._hidden: dict[str, dict[str, str]] | None = None
         self._keys: dict[str, str] = {}
-        if anonymous is not None:
+        if anonymized is not None:
             self._hidden = {"user": {}, "account": {}, "partition": {}}
-            pairs = [("account", accounts_of(jobs), accounts_of(anonymous)), ("user", jobs.user, anonymous.user)]
-            pairs += [("partition", jobs[name], anonymous[name]) for name in ("queue", "partition") if name in jobs]
+            pairs = [("account", accounts_of(jobs), accounts_of(anonymized)), ("user", jobs.user, anonymized.user)]
+            pairs += [("partition", jobs[name], anonymized[name]) for name in ("queue", "partition") if name in jobs]
             for kind, real, shown in pairs:
                 is_first = (real.notna() & ~real.duplicated()).to_numpy()
                 self._hidden[kind] |= dict(zip(real[is_first], shown[is_first], strict=True))
@@ -77,7 +80,14 @@ class Names:
     def within_answer(self, answer: Answer) -> Answer:
         tables = {kind: getattr(answer, f"{kind}s").reset_index() for kind in ("partition", "account")}
         renamed: dict[str, Any] = {f"{kind}s": self.within(table).set_index(kind) for kind, table in tables.items()}
-        return replace(answer, **renamed, notes=answer.notes * (self._hidden is None))
+        return replace(answer, **renamed, notes=self.within_notes(answer.notes))
+
+    def within_notes(self, notes: Iterable[Any]) -> list[Any]:
+        return list(notes if self._hidden is None else map(anonymous, notes))
+
+    def bullets(self, notes: Iterable[str]) -> str:
+        """The notes as a list in Markdown."""
+        return "\n".join(dict.fromkeys(f"- {plain(note)}" for note in self.within_notes(notes)))
 
     def in_figure(self, names: Iterable[Any]) -> list[str]:
         """A name that is long, or that the figures' font can't draw, becomes a number that `explain` looks up."""

@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 
 def counted(number: float, noun: str) -> str:
     """ "1 job", "2 jobs"."""
-    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
+    return f"1 {noun}" if round(number) == 1 else f"{number:,.0f} {noun}s"
 
 
 def called(kind: str, name: object) -> str:
@@ -56,9 +56,10 @@ def side_effects(totals: Mapping[str, float], days: float) -> str:
     if abs(hours := totals.get("node_hours_off", 0)) >= 1:
         units = {"kwh_saved": "kWh", "cost_saved": "in your currency", "kg_co2_saved": "kg of CO2"}
         saved = ", ".join(f"{abs(totals[key]):,.0f} {unit}" for key, unit in units.items() if key in totals)
-        effect = f", which {'saves' if hours > 0 else 'costs'} {saved}" * bool(saved)
-        parts.append(f"nodes would be off for {abs(hours):,.0f} {'more' if hours > 0 else 'fewer'} node-hours{effect}")
-    return f"Over {duration(days * DAY)}, {'; '.join(parts)}." * bool(parts)
+        parts.append(f"nodes would be off for {abs(hours):,.0f} {'more' if hours > 0 else 'fewer'} node-hours")
+        if saved:
+            parts[-1] += f", which {'saves' if hours > 0 else 'costs'} {saved}"
+    return f"Over {duration(days * DAY)}, {'; '.join(parts)}." if parts else ""
 
 
 def _share(share: float) -> str:

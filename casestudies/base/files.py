@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +67,22 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not in UTF-8, as TOML must be; save it with that encoding") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except RecursionError:
         raise InputError(f"{path} is nested too deeply; no setting needs more than three levels") from None
+
+
+def checked(values: Any, declared: Any, place: object) -> Any:
+    """What a TOML file holds, if it has the declared type. The result is plain dicts and lists again."""
+    import msgspec
+
+    try:
+        return msgspec.to_builtins(msgspec.convert(values, declared), builtin_types=(date, datetime, time))
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{place}: {error}".replace("`$.", "`")) from error
 
 
 def sha256(path: Path) -> str:

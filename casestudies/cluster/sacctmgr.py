@@ -17,7 +17,7 @@ _ADVICE = f"save the output of `sacctmgr -P show qos` or `{ASSOC_COMMAND}`, with
 _SPELLINGS = {"par name": "parentname", "fairshare": "share"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Database:
     """Rows by lower-case column, without their empty cells."""
 
@@ -45,7 +45,7 @@ def read_sacctmgr(paths: Iterable[str | Path], cluster_name: str = "") -> Databa
         names = [_SPELLINGS.get(name.lower(), name.lower()) for name in header]
         if "account" not in names and "name" not in names:
             raise InputError(f"{path} has no column Account or Name between bars; {_ADVICE}")
-        database.spellings |= dict(zip(names, header, strict=True))
+        database.spellings.update(zip(names, header, strict=True))
         for number, row in enumerate(rows, 2):
             record = {name: cell for name, cell in zip(names, row, strict=False) if cell}
             if len(row) != len(names) or not record.keys() & {"account", "name"}:
@@ -54,7 +54,8 @@ def read_sacctmgr(paths: Iterable[str | Path], cluster_name: str = "") -> Databa
     if len(clusters := {row.get("cluster", "") for row in database.associations}) > 1:
         if cluster_name.lower() not in clusters:
             raise InputError(f"the associations are of several clusters, and ClusterName is none of {sorted(clusters)}")
-        database.associations = [row for row in database.associations if row.get("cluster") == cluster_name.lower()]
+        own = [row for row in database.associations if row.get("cluster") == cluster_name.lower()]
+        return replace(database, associations=own)
     return database
 
 

@@ -23,15 +23,15 @@ _MOST_INCLUDES = 10_000
 _CREDENTIAL_SECONDS = 120  # A requeued job waits for its old credential to expire, and a second more.
 
 
-@dataclass
+@dataclass(frozen=True)
 class SlurmConf:
     """`settings` has each one's own spelling and value. `records` have their DEFAULT lines filled in."""
 
-    path: Path
+    files: list[Path] = field(default_factory=list)  # The slurm.conf, and those that it includes.
+    missing_files: list[str] = field(default_factory=list)
     settings: dict[str, tuple[str, str]] = field(default_factory=dict)
     records: dict[str, list[Record]] = field(default_factory=lambda: {kind: [] for kind in _RECORDS})
     spellings: dict[str, str] = field(default_factory=dict)  # Of the records' names.
-    unmodelled: list[str] = field(default_factory=list)
 
     def value(self, key: str) -> str:
         value = self.settings.get(key, ("", ""))[1]
@@ -42,12 +42,14 @@ class SlurmConf:
 
 
 def read_slurm_conf(path: Path) -> SlurmConf:
-    conf, defaults = SlurmConf(path), dict[str, Record]()
-    for pairs in _lines(path, conf, [], []):
+    if not path.is_file():
+        raise InputError(f"slurm_conf names {path}, which is not a file")
+    conf, defaults = SlurmConf(), dict[str, Record]()
+    for pairs in _lines(path, conf, []):
         if (kind := pairs[0][0].lower()) not in _RECORDS:
-            conf.settings |= {name.lower(): (name, value) for name, value in pairs}
+            conf.settings.update({name.lower(): (name, value) for name, value in pairs})
             continue
-        conf.spellings |= {name.lower(): name for name, _ in pairs}
+        conf.spellings.update({name.lower(): name for name, _ in pairs})
         record = defaults.get(kind, {}) | {name.lower(): value for name, value in pairs}
         if pairs[0][1].upper() == "DEFAULT":
             defaults[kind] = record
@@ -56,13 +58,13 @@ def read_slurm_conf(path: Path) -> SlurmConf:
     return conf
 
 
-def _lines(path: Path, conf: SlurmConf, including: list[Path], read: list[Path]) -> Iterator[list[tuple[str, str]]]:
+def _lines(path: Path, conf: SlurmConf, including: list[Path]) -> Iterator[list[tuple[str, str]]]:
     """The (name, value) pairs of each line."""
-    read.append(path)
+    conf.files.append(path)
     if path.resolve() in including:
         raise InputError(f"{path} includes itself")
-    if len(read) > _MOST_INCLUDES or len(including) > 50:
-        raise InputError(f"{read[0]} includes more than {_MOST_INCLUDES:,} files, or files more than 50 deep")
+    if len(conf.files) > _MOST_INCLUDES or len(including) > 50:
+        raise InputError(f"{conf.files[0]} includes more than {_MOST_INCLUDES:,} files, or files more than 50 deep")
     text = read_text(path)
     if re.search(r"^\s*(Configuration data as of|SLURM_VERSION +=)", text, re.MULTILINE):
         # The sections that follow describe plugins.
@@ -78,10 +80,9 @@ def _lines(path: Path, conf: SlurmConf, including: list[Path], read: list[Path])
             continue
         if found := re.fullmatch(r"include\s+(.+)", line, re.IGNORECASE):
             if not (targets := included_files(path, found[1].replace("%c", conf.value("clustername").lower()))):
-                conf.unmodelled.append(f"Include {found[1]}: not found, so its settings weren't read")
+                conf.missing_files.append(found[1])
             for target in targets:
-                if target.read_bytes().strip():
-                    yield from _lines(target, conf, [*including, path.resolve()], read)
+                yield from _lines(target, conf, [*including, path.resolve()])
         elif _PAIR.sub("", line).strip():
             raise InputError(f"{path}, line {number}: expected NAME=VALUE, not {line[:60]!r}")
         else:
@@ -91,7 +92,8 @@ def _lines(path: Path, conf: SlurmConf, including: list[Path], read: list[Path])
 def included_files(path: Path, name: str) -> list[Path]:
     """A copy of the settings is seldom where Slurm keeps them, so a file of that name beside this one comes first."""
     named = Path(name.strip())
-    for target in [path.parent / named.name] * named.is_absolute() + [path.parent / named]:
+    places = [path.parent / named.name, named] if named.is_absolute() else [path.parent / named]
+    for target in places:
         if found := sorted(file for file in target.parent.glob(target.name or "_") if file.is_file()):
             return found
     return []

@@ -54,7 +54,8 @@ def answer_as_text(totals: dict[str, Any]) -> str:
                 for name, row in shown.iterrows()
             ]
             lines.append("\n" + tabulate(rows, [kind, "jobs", "now", "after", "change [95%]"], disable_numparse=True))
-            lines.append(f"and {len(table) - len(shown):,} more, which --json has" * (len(table) > len(shown)))
+            if len(table) > len(shown):
+                lines.append(f"and {len(table) - len(shown):,} more, which --json has")
     verdict = (
         "The answer can be trusted." if totals["trusted"] else "The answer is NOT trusted: it is a direction at best."
     )

@@ -1,103 +1,127 @@
 """A site file: what an operator knows about their machine that its log doesn't say. See docs/commands.md."""
 
-import reprlib
 from collections.abc import Mapping
-from datetime import date
+from dataclasses import MISSING, fields, replace
+from datetime import date, datetime, time
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from msgspec import Meta, ValidationError, convert
+from msgspec import NODEFAULT, UNSET, Meta, Struct, UnsetType, defstruct
 
 from casestudies.base.clock import MINUTE, unix_seconds, zone
-from casestudies.base.files import read_toml
+from casestudies.base.files import checked, read_toml
+from casestudies.base.notes import Note
+from casestudies.cluster import Cluster, Down, Nodes, Partition, PreemptibleQos, describe_cluster
+from casestudies.cluster.site import SlurmFiles
 from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, unknown
 from casestudies.jobs.schema import MAX_SECONDS, QUEUE_CLASSES
 from casestudies.logs.columns import checked_mapping
-from casestudies.logs.site_cluster import SECTIONS, apply_cluster
 from casestudies.logs.text import quoted
 from casestudies.metadata import Metadata
 
-_SIDES = QUEUE_CLASSES[:2]  # Public queues run on the buy-in side.
+_Count = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
 _Cores = Annotated[int, Meta(ge=0, le=MAX_SECONDS)]
-_COUNT = Annotated[int, Meta(ge=1, le=MAX_SECONDS)], "be a whole number of at least 1"
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
-_OF_POWER = ["off_watts", "price_per_kwh", "kg_co2_per_kwh", "off_after_minutes", "boot_minutes"]
-_ZONE = str, "be a time zone in quotes, such as Europe/Paris"
-# Each setting's type, and that in words. A section has the same for each of its keys.
-_SETTINGS: dict[str, Any] = {
-    "cores": _COUNT,
-    "timezone": _ZONE,
-    "node_slots": _COUNT,
-    "max_job_cores": _COUNT,
-    "max_time": (_COUNT[0] | str, 'be minutes, or a time such as "1-00:00:00"'),
-    "more_work": (Annotated[float, Meta(gt=-1, le=2)], "be a share of at most 2, such as 0.1"),
-    "power": {
-        "idle_watts": (_Amount | dict[str, _Amount], 'be a number, or one for each list of nodes: { "c[1-4]" = 200 }'),
-        **dict.fromkeys(_OF_POWER, (_Amount, "be a number of at least 0")),
-    },
-    "queues": dict.fromkeys(QUEUE_CLASSES, (list[str | int] | str | int, "list queue names or numbers")),
-    "capacity": dict.fromkeys(
-        _SIDES,
-        (
-            _Cores | Annotated[list[tuple[date, _Cores]], Meta(min_length=1)],
-            "be a number of cores, or pairs such as [[2015-01-01, 2570]]",
-        ),
-    ),
-    "columns": (dict, "be a section"),
-    "date_format": (Annotated[str, Meta(pattern="%")], "be a pattern such as %d/%m/%Y %H:%M:%S"),
-    "log_timezone": _ZONE,
-    "cluster": (str, "be text in quotes"),
-    "slurm_conf": (str, "be a file's name in quotes"),
-    "sacctmgr": (list[str] | str, "list files' names in quotes"),
-    "slurm_version": (Annotated[str, Meta(pattern=r"[0-9]\.[0-9]")], 'be in quotes, such as "22.05"'),
-    **{name: (list[dict[str, Any]], f"be sections, each headed [[{name}]]") for name in [*SECTIONS, "caps"]},
-}
-_KEY_KINDS = {"queues": "class in [queues]:", "capacity": "side in [capacity]:", "power": "setting in [power]:"}
+_Names = list[str | int] | str | int
+_Growth = _Cores | Annotated[list[tuple[date, _Cores]], Meta(min_length=1)]
+_SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}
+_MOST_NAMED = 8
+
+
+def _keys_of(kind: type, **written: Any) -> Any:
+    """A section has the fields of its dataclass. A file may write some of those in other ways, or more."""
+    types = {field.name: field.type for field in fields(kind)} | written
+    needed = [field.name for field in fields(kind) if field.default is MISSING]
+    keys = [(name, types[name], NODEFAULT if name in needed else UNSET) for name in types]
+    return defstruct(kind.__name__, keys, forbid_unknown_fields=True, kw_only=True)
+
+
+_NodesKeys: Any = _keys_of(Nodes, features=list[str | int] | str)
+_PartitionKeys: Any = _keys_of(
+    Partition, name=str | int, max_time=int | str, accounts=list[str | int] | str, denied_accounts=list[str | int] | str
+)
+_DownKeys: Any = _keys_of(Down, start=Any, end=Any)  # Dates, times or seconds.
+_PreemptibleKeys: Any = _keys_of(PreemptibleQos, by=list[str | int] | str)
+
+
+class _Cap(Struct, forbid_unknown_fields=True):
+    jobs: _Count | UnsetType = UNSET
+    cores: _Count | UnsetType = UNSET
+    gpus: _Count | UnsetType = UNSET
+    per: str | UnsetType = UNSET
+    user: _Names | UnsetType = UNSET
+    account: _Names | UnsetType = UNSET
+    qos: _Names | UnsetType = UNSET
+    partition: _Names | UnsetType = UNSET
+
+
+class _Power(Struct, forbid_unknown_fields=True):
+    idle_watts: _Amount | dict[str, _Amount] | UnsetType = UNSET
+    off_watts: _Amount | UnsetType = UNSET
+    price_per_kwh: _Amount | UnsetType = UNSET
+    kg_co2_per_kwh: _Amount | UnsetType = UNSET
+    off_after_minutes: _Amount | UnsetType = UNSET
+    boot_minutes: _Amount | UnsetType = UNSET
+
+
+class _Capacity(Struct, forbid_unknown_fields=True, rename="kebab"):
+    """Public queues run on the buy-in side."""
+
+    shared: _Growth | UnsetType = UNSET
+    buy_in: _Growth | UnsetType = UNSET
+
+
+class _SiteFile(Struct, forbid_unknown_fields=True):
+    cores: _Count | UnsetType = UNSET
+    timezone: str | UnsetType = UNSET
+    log_timezone: str | UnsetType = UNSET
+    date_format: Annotated[str, Meta(pattern="%")] | UnsetType = UNSET
+    cluster: str | UnsetType = UNSET
+    columns: dict[str, Any] | UnsetType = UNSET
+    node_slots: _Count | UnsetType = UNSET
+    max_job_cores: _Count | UnsetType = UNSET
+    max_time: _Count | str | UnsetType = UNSET
+    more_work: Annotated[float, Meta(gt=-1, le=2)] | UnsetType = UNSET
+    slurm_conf: str | UnsetType = UNSET
+    sacctmgr: list[str] | str | UnsetType = UNSET
+    slurm_version: Annotated[str, Meta(pattern=r"[0-9]\.[0-9]")] | UnsetType = UNSET
+    power: _Power | UnsetType = UNSET
+    queues: dict[str, _Names] | UnsetType = UNSET  # Their order counts.
+    capacity: _Capacity | UnsetType = UNSET
+    nodes: list[_NodesKeys] | UnsetType = UNSET
+    partitions: list[_PartitionKeys] | UnsetType = UNSET
+    down: list[_DownKeys] | UnsetType = UNSET
+    preemptible_qos: list[_PreemptibleKeys] | UnsetType = UNSET
+    caps: list[_Cap] | UnsetType = UNSET
 
 
 def read_site(path: Path) -> dict[str, Any]:
-    """The file's settings, checked."""
-    settings = read_toml(path)
+    """The file's settings, checked. Slurm's files are read here, and never again."""
+    settings = check_settings(read_toml(path), path)
     try:
-        settings = check_settings(settings)
         settings["columns"] = checked_mapping(settings.get("columns", {}))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    if "slurm_conf" in settings:
-        settings["slurm_conf"] = _beside(path, settings["slurm_conf"])
     if names := settings.get("sacctmgr"):
         if "slurm_conf" not in settings:
             raise InputError(f"{path}: sacctmgr needs slurm_conf too, which says how Slurm uses its database")
-        settings["sacctmgr"] = [_beside(path, name) for name in ([names] if isinstance(names, str) else names)]
+        settings["sacctmgr"] = [str(_beside(path, name)) for name in _listed(names)]
+    if "slurm_conf" in settings:
+        settings["slurm_conf"] = SlurmFiles.read(_beside(path, settings["slurm_conf"]), settings.get("sacctmgr", ()))
     return settings
 
 
-def _beside(path: Path, name: str) -> str:
-    return str((path.parent / Path(name).expanduser()).absolute())
-
-
-def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    checked = _checked("", settings, _SETTINGS)
-    for name in {"timezone", "log_timezone"} & set(checked):
-        zone(checked[name])
-    return checked
-
-
-def _checked(name: str, value: Any, declared: Any) -> Any:
-    if not isinstance(declared, dict):
-        try:
-            return convert(value, declared[0])
-        except ValidationError as error:
-            raise InputError(f"{name} must {declared[1]}, not {reprlib.repr(value)}") from error
-    if not isinstance(value, Mapping):
-        raise InputError(f"expected a section [{name}] with {', '.join(declared)}, not {reprlib.repr(value)}")
-    for key in value.keys() - declared.keys():
-        raise unknown(_KEY_KINDS.get(name, "setting"), key, declared)
-    return {key: _checked(f"{name}.{key}".lstrip("."), item, declared[key]) for key, item in value.items()}
+def check_settings(settings: Mapping[str, Any], place: object = "read_log") -> dict[str, Any]:
+    settings = checked(settings, _SiteFile, place)
+    for name in {"timezone", "log_timezone"} & set(settings):
+        zone(settings[name])
+    for name in settings.get("queues", {}).keys() - set(QUEUE_CLASSES):
+        raise unknown("class in [queues]:", name, QUEUE_CLASSES)
+    return settings
 
 
 def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
@@ -111,12 +135,50 @@ def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
         metadata.job_limits = {**metadata.job_limits, "max_job_cores": settings["max_job_cores"]}
     if "capacity" in settings:
         metadata.capacity = {side: _growth(given, metadata.timezone) for side, given in settings["capacity"].items()}
-        if metadata.cores is None and len(metadata.capacity) == len(_SIDES):
+        if metadata.cores is None and len(metadata.capacity) == 2:
             metadata.cores = sum(growth[-1][1] for growth in metadata.capacity.values()) or None
-    apply_cluster(jobs, settings)
+    if cluster := _cluster(settings, metadata):
+        describe_cluster(jobs, cluster)
+        metadata.cores = metadata.cores or cluster.cores
     if "queues" in settings:
-        lists = {name: given if isinstance(given, list) else [given] for name, given in settings["queues"].items()}
-        _classify(jobs, {name: list(map(str, queues)) for name, queues in lists.items()})
+        _classify(jobs, {name: list(map(str, _listed(queues))) for name, queues in settings["queues"].items()})
+
+
+def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
+    """The sections add to what the slurm.conf has. Without them its fault is a note, as a pool needs no nodes."""
+    slurm: SlurmFiles = settings.get("slurm_conf", SlurmFiles())
+    if not _SECTIONS.keys() & settings.keys():
+        if slurm.fault:
+            template = "The nodes of {file} aren't used: {fault}."
+            metadata.add_notes(Note("faulty_slurm_files", template, file=Path(slurm).name, fault=slurm.fault))
+        return slurm.cluster
+    if slurm.fault and Path(slurm).exists():
+        raise InputError(slurm.fault)
+    items: dict[str, Any] = {}
+    for name, kind in _SECTIONS.items():
+        own = [kind(**_in_seconds(keys, metadata.timezone)) for keys in settings.get(name, ())]
+        items[name] = [*getattr(slurm.cluster, name, ()), *own]
+    return replace(slurm.cluster, **items) if slurm.cluster else Cluster(**items)
+
+
+def _in_seconds(keys: Mapping[str, Any], timezone: str | None) -> dict[str, Any]:
+    converted = dict(keys)
+    if "max_time" in keys:
+        minutes = slurm_minutes("max_time", str(converted.pop("max_time")))
+        converted["max_seconds"] = minutes and minutes * MINUTE
+    for name, value in keys.items():
+        if isinstance(value, date):
+            moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+            converted[name] = int(moment.replace(tzinfo=moment.tzinfo or zone(timezone)).timestamp())
+    return converted
+
+
+def _beside(path: Path, name: str) -> Path:
+    return (path.parent / Path(name).expanduser()).absolute()
+
+
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
 
 
 def _growth(given: int | list[tuple[date, int]], timezone: str | None) -> list[list[int]]:
@@ -134,11 +196,11 @@ def _classify(jobs: pd.DataFrame, patterns: Mapping[str, list[str]]) -> None:
     codes = np.array([*map(class_of, queues.categories), -1], np.int8)[queues.codes]
     jobs["queue_class"] = pd.Categorical.from_codes(codes, QUEUE_CLASSES)
     left = jobs.queue[codes < 0].astype("str").fillna("(unknown)").value_counts()
-    more = ", ..." if len(left) > 8 else ""
+    names = ", ".join(map(quoted, left.index[:_MOST_NAMED]))
+    if len(left) > _MOST_NAMED:
+        names += ", ..."
     if left.sum() == len(jobs):
-        raise InputError(
-            f"[queues] in the site file matches none of the log's queues: {', '.join(left.index[:8])}{more}"
-        )
+        raise InputError(f"[queues] in the site file matches none of the log's queues: {names}")
     if len(left):
-        names = ", ".join(name if name == "(unknown)" else quoted(name) for name in left.index[:8]) + more
-        Metadata(jobs).add_notes(f"{left.sum():,} jobs are in queues that the site file gives no class: {names}.")
+        template = "{count:,} jobs are in queues that the site file gives no class: {names}."
+        Metadata(jobs).add_notes(Note("queues_without_class", template, count=int(left.sum()), names=names))

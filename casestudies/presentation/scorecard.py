@@ -23,16 +23,11 @@ _NO_VALUE = Interval(np.nan, np.nan, np.nan)
 
 
 class Scorecard:
-    """Collects a study's rows. A check is named CLAIM.CHECK, as in data/published/STUDY.toml.
-
-    Older copies of a notebook still run: a `retired` check is accepted and gets no row, and one marked `added` that the
-    notebook doesn't know is `not run`.
-    """
+    """Collects a study's rows. A check is named CLAIM.CHECK, as in data/published/STUDY.toml."""
 
     def __init__(self, study: str) -> None:
-        self._study, self._published, self._checks = study, read_published(study), published_checks(study)
+        self._study, self._published, self.checks = study, read_published(study), published_checks(study)
         self._targets = self._published["calibration_targets"]
-        self.checks = {name: check for name, check in self._checks.items() if "retired" not in check}
         self._rows: dict[tuple[str, str, str], dict[str, Any]] = {}
 
     def published_table(self, name: str) -> pd.DataFrame:
@@ -89,15 +84,10 @@ class Scorecard:
                 self._put(check, _NO_VALUE, "other real log", "not run", reason, False)
 
     def table(self) -> pd.DataFrame:
-        unjudged = sorted(set(self.checks) - {check for check, _, _ in self._rows})
-        if forgotten := [check for check in unjudged if not self.checks[check].get("added")]:
+        if forgotten := sorted(set(self.checks) - {check for check, _, _ in self._rows}):
             raise InputError(f"the notebook never judged {', '.join(forgotten)}")
-        rows = {key: row for key, row in self._rows.items() if key[0] in self.checks}
-        for check in unjudged:
-            note = "this copy of the notebook is older than the check"
-            rows[check, "site model", note] = self._row(check, _NO_VALUE, "site model", "not run", note, False)
-        order = sorted(rows, key=lambda key: (list(self.checks).index(key[0]), EVIDENCE.index(key[1])))
-        return pd.DataFrame([rows[key] for key in order], columns=COLUMNS)
+        order = sorted(self._rows, key=lambda key: (list(self.checks).index(key[0]), EVIDENCE.index(key[1])))
+        return pd.DataFrame([self._rows[key] for key in order], columns=COLUMNS)
 
     def markdown(self) -> str:
         """A line for each claim, then every row."""
@@ -105,9 +95,9 @@ class Scorecard:
         return claims_markdown(claims_table(table)) + numbers_markdown(table)
 
     def _check(self, check: str) -> dict[str, Any]:
-        if check not in self._checks:
-            raise unknown("check", check, self._checks)
-        return self._checks[check]
+        if check not in self.checks:
+            raise unknown("check", check, self.checks)
+        return self.checks[check]
 
     def _put(self, check: str, ours: Interval, evidence: str, verdict: str, note: str, stored: bool) -> dict[str, Any]:
         is_given = evidence in self._check(check).get("by_construction", [])

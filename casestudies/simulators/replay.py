@@ -3,6 +3,7 @@
 import pandas as pd
 
 from casestudies.base.clock import DayHours
+from casestudies.base.notes import Note
 from casestudies.cluster import Cluster
 from casestudies.errors import InputError, unknown
 from casestudies.exports import with_running_to_their_ends, without_running
@@ -46,7 +47,7 @@ def simulate(
     jobs = with_running_to_their_ends(jobs)
     if max_job_cores is not None:
         jobs = limit_width(jobs, max_job_cores)
-    rules, notes = named_policy(policy), list[str]()
+    rules, notes = named_policy(policy), list[Note]()
     if machine is None:
         machine, notes = sites_nodes(jobs, rules, cores)
     rules, unmodelled = sites_policy(jobs, rules, on_nodes=bool(machine and as_machine(machine).cluster))

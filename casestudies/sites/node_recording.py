@@ -10,6 +10,7 @@ import pandas as pd
 from casestudies.base.files import shipped
 from casestudies.cluster import Cluster, Nodes, cluster_of
 from casestudies.cluster.hostlist import expand_hosts
+from casestudies.cluster.site import site_of
 from casestudies.errors import unknown
 from casestudies.jobs.table import job_table
 from casestudies.logs import read_log
@@ -80,7 +81,7 @@ class NodeRecording:
         placed = placed.assign(submit=moment - 1, requested_time=left, runtime=2, constraints=on_nodes, array_id=None)
         queued = self.jobs.loc[waiting].assign(submit=moment, runtime=1)
         jobs = pd.concat([placed, queued]).drop(columns=["start", "end", "wait", "eligible", "status"])
-        policy = site_slurm(self.jobs, Policy())[0]
+        policy = site_slurm(site_of(self.jobs))[0]
         loops = replace(policy.backfilling, bf_interval=1, default_queue_depth=0, sched_interval=10**6)  # type: ignore[type-var]
         schedule = Simulation(job_table(jobs), Policy(loops, limits=policy.limits), cluster).run(moment + 1).schedule()
         return sorted(schedule.job_id[(schedule.start == moment).fillna(False)])

@@ -4,23 +4,31 @@ import re
 from typing import Any
 
 import pandas as pd
+from msgspec import Struct
 
-from casestudies.base.files import read_toml, study_data
+from casestudies.base.files import checked, read_toml, study_data
 from casestudies.errors import InputError, unknown
 
 _ORIGINS = {"published", "calibrated", "assumed"}
 
 
+class _Parameter(Struct):
+    value: Any
+    range: tuple[float | list[float], float | list[float]] | None = None
+    choices: list[Any] = []
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if re.search(r"(?<!\w)'-?[\d.]+'", repr(self.value)):
+            raise ValueError("it has a number in quotes")
+
+
 def read_site_file(study: str) -> dict[str, Any]:
     sections = read_toml(path := study_data(study, "sites", f"{study}.toml"))
     for section, entries in sections.items():
-        if not isinstance(entries, dict):
-            raise InputError(f"{path}: {section} must stand in a section, such as [common]")
-        for name, entry in entries.items():
-            if name != "name" and not (isinstance(entry, dict) and "value" in entry):
-                raise InputError(f'{path}: write {name} = {{ value = ..., assumed = "the reason" }}')
-            if name != "name" and re.search(r"(?<!\w)'-?[\d.]+'", repr([entry["value"], entry.get("range")])):
-                raise InputError(f"{path}: {section}.{name} has a number in quotes")
+        for name, entry in checked(entries, dict[str, Any], f"{path}, the section {section}").items():
+            if name != "name":
+                checked(entry, _Parameter, f"{path}, {section}.{name}")
     return sections
 
 

@@ -1,19 +1,62 @@
 """A paper's claims, the check that decides each, and its descriptions: data/published/STUDY.toml."""
 
-import math
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from casestudies.base.files import read_toml, study_data
-from casestudies.errors import InputError, unknown
+from casestudies.base.files import checked, read_toml, study_data
 
-_CHECK_KEYS = {
-    "quantity", "test", "published", "tolerance", "by_construction", "follows", "elsewhere",
-    "note", "if_missed", "if_missing", "absent", "added", "retired",
-}  # fmt: skip
+_Number = Annotated[float, Meta(ge=-1e300, le=1e300)]  # Neither infinite nor NaN.
+# Not a tuple: msgspec 0.22 corrupts memory on a union of one with a constrained number.
+_Published = _Number | Annotated[list[_Number], Meta(min_length=2, max_length=2)]
+_Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
+_Text = Annotated[str, Meta(min_length=1)]
+
+
+class _Check(Struct, forbid_unknown_fields=True):
+    quantity: _Text
+    test: Literal["value", "range", "effect", "positive", "at most", "above", "below"]
+    published: _Published | UnsetType = UNSET
+    tolerance: _Tolerance | UnsetType = UNSET
+    by_construction: list[str] | UnsetType = UNSET
+    elsewhere: bool | UnsetType = UNSET
+    follows: str | UnsetType = UNSET
+    note: str | UnsetType = UNSET
+    if_missed: str | UnsetType = UNSET
+    if_missing: str | UnsetType = UNSET
+    absent: str | UnsetType = UNSET
+    # A stored file may have these two. A retired check isn't scored.
+    retired: Any = UNSET
+    added: Any = UNSET
+
+    def __post_init__(self) -> None:
+        if self.test == "range" and not isinstance(self.published, list):
+            raise ValueError("a range needs `published` as a pair of numbers, such as [40, 60]")
+        if self.test != "positive" and self.published is UNSET:
+            raise ValueError("this test needs `published`")
+
+
+class _Claim(Struct):
+    statement: _Text
+    checks: Annotated[dict[str, Any], Meta(min_length=1)]
+
+
+class _Description(Struct):
+    label: _Text
+    published: _Published
+    tolerance: _Tolerance
+
+
+class _Paper(Struct):
+    """The file may also hold the paper's tables, under any names."""
+
+    paper: _Text
+    claims: Annotated[dict[str, Any], Meta(min_length=1)]
+    descriptions: dict[str, dict[str, Any]] = {}
+    calibration_targets: list[str] = []
 
 
 def claims_path(study: str) -> Path:
@@ -21,47 +64,18 @@ def claims_path(study: str) -> Path:
 
 
 def read_published(study: str) -> dict[str, Any]:
-    path = claims_path(study)
-    published: dict[str, Any] = {"calibration_targets": []} | read_toml(path)
-    _require(path, "the file", published, "paper", "claims")
-    for claim, entry in published["claims"].items():
-        _require(path, f"claims.{claim}", entry, "statement", "checks")
-        for name, check in entry["checks"].items():
-            _require(path, place := f"claims.{claim}.checks.{name}", check, "quantity", "test")
-            if strangers := sorted(check.keys() - _CHECK_KEYS):
-                raise InputError(f"{path}: {place} has an {unknown('key', strangers[0], sorted(_CHECK_KEYS))}")
-            _require_numbers(path, place, check if check["test"] != "positive" else {"published": 0} | check)
-    for name, entry in published.get("descriptions", {}).items():
-        _require(path, place := f"descriptions.{name}", entry, "label")
-        claim, _, check = name.partition(".")
-        entry = published["claims"].get(claim, {}).get("checks", {}).get(check, {}) | entry
-        _require(path, place, entry, "tolerance")
-        _require_numbers(path, place, entry | {"test": "value"})
+    """A missing or mistyped number is refused, since it would become a verdict."""
+    published = read_toml(path := claims_path(study))
+    published |= checked(published, _Paper, path)
+    for name, claim in published["claims"].items():
+        checked(claim, _Claim, f"{path}, claims.{name}")
+        for key, check in claim["checks"].items():
+            checked(check, _Check, f"{path}, claims.{name}.checks.{key}")
+    for name, entry in published["descriptions"].items():
+        claim, _, key = name.partition(".")
+        check = published["claims"].get(claim, {}).get("checks", {}).get(key, {})
+        checked(check | entry, _Description, f"{path}, descriptions.{name}")
     return published
-
-
-def _require_numbers(path: Path, place: str, entry: dict[str, Any]) -> None:
-    """A missing or mistyped number would otherwise become a verdict."""
-    value, tolerance = entry.get("published"), entry.get("tolerance", 0)
-    is_pair = isinstance(value, list) and len(value) == 2 and all(map(_is_number, value))
-    if entry.get("test") == "range" and not is_pair:
-        raise InputError(f"{path}: {place} needs `published` as a pair of numbers, such as [40, 60]")
-    if not (is_pair or _is_number(value)):
-        raise InputError(f"{path}: {place} needs `published` as a number or a pair of numbers, without quotes")
-    if not _is_number(tolerance) or tolerance < 0:
-        raise InputError(f"{path}: {place} needs `tolerance` as a number of 0 or more, without quotes")
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _require(path: Path, place: str, entry: Any, *keys: str) -> None:
-    for key in keys:
-        if not isinstance(entry, dict) or entry.get(key) in (None, "", {}):
-            raise InputError(f"{path}: {place} needs `{key}`")
-        if key in ("claims", "checks") and not isinstance(entry[key], dict):
-            raise InputError(f"{path}: in {place}, `{key}` must be a table")
 
 
 def published_checks(study: str) -> dict[str, dict[str, Any]]:
@@ -70,6 +84,7 @@ def published_checks(study: str) -> dict[str, dict[str, Any]]:
         f"{claim}.{name}": {**check, "statement": f"{entry['statement']}: {check['quantity']}"}
         for claim, entry in read_published(study)["claims"].items()
         for name, check in entry["checks"].items()
+        if "retired" not in check
     }
 
 

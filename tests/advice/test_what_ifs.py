@@ -15,6 +15,7 @@ from casestudies.advice.what_ifs.effects import effects
 from casestudies.advice.what_ifs.responses import adapted
 from casestudies.advice.what_ifs.scenario import read_scenario, scenario_of
 from casestudies.base.clock import DAY, HOUR
+from casestudies.logs.site_file import apply_site, read_site
 
 SPARE = '[[partitions]]\nname = "spare"\nnodes = "o[1-2]"\ntier = 0\n'
 
@@ -147,8 +148,19 @@ def test_a_limit_for_each_user_is_no_reason_to_buy(cores, tmp_path):
     site = site_file(tmp_path, NODES + '[[caps]]\nper = "user"\njobs = 5')
     log = recorded(site, stream("cpu", 4.5, 4, days=3), stream("cpu", 2, 2, user="bo", days=3))
     model = WhatIfs(job_table(log.drop(columns="node_list"), cores=cores))
-    assert model.score.failure or not [answer for answer in model.likely() if "more cores" in answer.name]
-    assert model.score.failure or not model.ask(site_file(tmp_path, "cores = 200", "more.toml")).trusted
+    with pytest.raises(InputError, match="withheld, because the model misses the log's own waits"):
+        model.likely()
+
+
+def test_where_jobs_waited_beside_free_cores_a_trusted_replay_suggests_no_purchase(tmp_path):
+    log = simulate(submissions(), cores=64)
+    jobs = job_table(log, cores=128)
+    apply_site(jobs, read_site(site_file(tmp_path, "[[caps]]\ncores = 64")))
+    model = WhatIfs(jobs)
+    assert model.score.is_trusted
+    assert not [answer for answer in model.likely() if "more cores" in answer.name]
+    answer = model.ask(site_file(tmp_path, "cores = 200\n[[caps]]\ncores = 64", "more.toml"))
+    assert (answer.trusted, [note.kind for note in answer.notes]) == (False, ["may_mistake_a_limit"])
 
 
 def test_cores_for_inferred_nodes_go_where_jobs_wait(tmp_path):
@@ -220,7 +232,7 @@ def test_no_more_work_fits_than_the_whole_log_leaves_room_for(tmp_path):
         ("cores = 200\n" + NODES, "the nodes decide the size"),
         ("max_time = 'soon'\n" + NODES, "max_time must be"),
         (NODES + "[power]\nidle_watts = { 'x[1-4]' = 200 }", "names none of the nodes"),
-        (NODES + "[power]\nidle_wats = 1", "Did you mean 'idle_watts'"),
+        (NODES + "[power]\nidle_wats = 1", "unknown field `idle_wats`"),
         ("slurm_conf = 'gone.conf'", "gone.conf, which is not a file"),
     ],
 )
@@ -229,14 +241,12 @@ def test_a_faulty_file_is_named(changed, cause, ask):
         ask(CALM[2:], changed)
 
 
-@pytest.mark.slow
-def test_a_site_with_unknown_rules_is_fitted(tmp_path):
-    model = WhatIfs(job_table(simulate(submissions(), cores=64), cores=128))
-    assert "fitted" in model.score.description
-    second = submissions().submit >= model.score.model.site.middle
-    before, after = (simulate(submissions(), cores=size).wait[second].mean() for size in (64, 80))
-    assert model.ask(site_file(tmp_path, "cores = 160")).change.mean == pytest.approx(after / before - 1, abs=0.08)
-    assert {"a time limit of 12 h", "users in turn"} < {answer.name for answer in model.likely()}
+def test_an_undescribed_site_gets_a_plain_replay_that_its_record_judges(tmp_path):
+    log = simulate(submissions(), cores=64)
+    answer = WhatIfs(job_table(log, cores=64)).ask(site_file(tmp_path, "cores = 80"))
+    truth = simulate(submissions(), cores=80).wait.mean() / log.wait.mean() - 1
+    assert (answer.change.mean, answer.trusted) == (pytest.approx(truth), True)
+    assert "misses the log's own waits" in WhatIfs(job_table(log, cores=128)).score.failure
 
 
 @pytest.mark.slow

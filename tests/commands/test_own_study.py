@@ -82,22 +82,22 @@ def test_a_notebook_is_a_study_only_with_claims(course):
 
 @pytest.mark.parametrize("key", ["paper", "statement", "quantity", "test"])
 def test_what_a_file_of_claims_lacks_is_named(key, course):
-    write(course / "data" / "published" / "mine.toml", CLAIMS.replace(f"{key} =", "other ="))
-    with pytest.raises(InputError, match=f"mine.toml: .* needs `{key}`"):
+    write(course / "data" / "published" / "mine.toml", re.sub(f"{key} = (['\"]).*?\\1,?", "", CLAIMS))
+    with pytest.raises(InputError, match=f"mine.toml.* missing required field `{key}`"):
         Scorecard("mine")
 
 
 @pytest.mark.parametrize(
     ("kind", "right", "wrong", "message"),
     [
-        ("published", ", published = 120", "", "checks.mean needs `published` as a number"),
-        ("published", "120", '"120"', "without quotes"),
-        ("published", "120", "120, tolerence = 1", "Did you mean 'tolerance'?"),
+        ("published", ", published = 120", "", "checks.mean: this test needs `published`"),
+        ("published", "120", '"120"', "got `str` - at `published`"),
+        ("published", "120", "120, tolerence = 1", "unknown field `tolerence`"),
         ("published", '"below"', '"range"', "as a pair of numbers"),
-        ("published", ", tolerance = 5", "", "descriptions.busy needs `tolerance`"),
-        ("sites", "value = 0.5", 'value = "0.5"', "cluster.load has a number in quotes"),
-        ("sites", "0.2,", '"0.2",', "cluster.load has a number in quotes"),
-        ("sites", '{ value = 8, published = "table 1" }', "8", "write cores = { value"),
+        ("published", ", tolerance = 5", "", "busy: Object missing required field `tolerance`"),
+        ("sites", "value = 0.5", 'value = "0.5"', "cluster.load: it has a number in quotes"),
+        ("sites", "0.2,", '"0.2",', "cluster.load: Expected `float | array`, got `str`"),
+        ("sites", '{ value = 8, published = "table 1" }', "8", "cluster.cores: Expected `object`"),
     ],
 )
 def test_a_mistyped_number_is_an_error_and_no_verdict(kind, right, wrong, message, course):

@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT, SAMPLE, assert_refused, run, submissions
 
 from casestudies import job_table, simulate
-from casestudies.advice.report import duration
 from casestudies.advice.web_page import web_page
+from casestudies.advice.wording import duration
 from casestudies.estimators import covered_from
 
 NASTY = ["<script>alert(1)</script>", "=cmd()", "[x](http://example.invalid)", r"$\broken{$", "a`b*c_"]

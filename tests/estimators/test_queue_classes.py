@@ -79,7 +79,7 @@ def test_a_site_file_maps_queues_and_states_capacity(tmp_path):
     text = 'timezone = "Etc/GMT-1"\n[queues]\npublic = 21\nbuy-in = ["2*"]\nshared = [1]\n'
     jobs = with_site(tmp_path, text + "[capacity]\nshared = 8\nbuy-in = [[1970-01-03, 6], [1970-01-02, 4]]\n")
     assert jobs.queue_class.cat.codes.tolist() == [0, 1, 2, -1]
-    assert "1 jobs are in queues that the site file gives no class: (unknown)." in jobs.attrs["notes"]
+    assert '1 jobs are in queues that the site file gives no class: "(unknown)".' in jobs.attrs["notes"]
     assert jobs.attrs["capacity"] == {"shared": [[0, 8]], "buy-in": [[23 * HOUR, 4], [47 * HOUR, 6]]}
     assert jobs.attrs["cores"] == 14
 
@@ -88,13 +88,13 @@ def test_a_site_file_maps_queues_and_states_capacity(tmp_path):
     ("text", "cause"),
     [
         ("[queues]\nbuyin = [1]", "Did you mean 'buy-in'"),
-        ("queues = 3", "expected a section"),
-        ("[queues]\nshared = [1.5]", "must list queue names"),
-        ("[queues]\nshared = ['all.q']", "matches none of the log's queues: 1, 20, 21"),
-        ("[capacity]\npublic = 4", "side in"),
-        ("[capacity]\nshared = [['2015', 4]]", "pairs such as"),
-        ("[capacity]\nshared = -1", "capacity.shared must be"),
-        ("node_slots = 0", "node_slots must be"),
+        ("queues = 3", "got `int` - at `queues`"),
+        ("[queues]\nshared = [1.5]", "got `float` - at `queues"),
+        ("[queues]\nshared = ['all.q']", 'none of the log.s queues: "1", "20", "21"'),
+        ("[capacity]\npublic = 4", "unknown field `public`"),
+        ("[capacity]\nshared = [['2015', 4]]", "date - at `capacity.shared"),
+        ("[capacity]\nshared = -1", ">= 0 - at `capacity.shared`"),
+        ("node_slots = 0", ">= 1 - at `node_slots`"),
     ],
 )
 def test_a_bad_site_file(tmp_path, text, cause):

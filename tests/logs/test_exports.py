@@ -6,7 +6,6 @@ import pytest
 from helpers import DAY, HOUR, ROOT, assert_midway_export_is_true, submissions
 
 from casestudies import read_log, simulate
-from casestudies.advice import FittedSite
 from casestudies.estimators import summarize, utilization
 from casestudies.estimators.usage import span_of
 from casestudies.exports import still_running
@@ -77,10 +76,14 @@ def test_a_whole_log_keeps_its_span(tmp_path):
     assert "covered" not in read_log(export(tmp_path / "jobs.txt", schedule, 0, 10**9)).attrs
 
 
-def test_a_model_invents_no_outage_before_the_export(long_jobs, tmp_path):
-    model = FittedSite(read_log(export(tmp_path / "jobs.txt", long_jobs, 40 * DAY, 60 * DAY), cores=1100))
-    assert model.middle == pytest.approx(EPOCH + 50 * DAY, abs=DAY)
-    assert set(model.rules().loc["outages"]) == {"none needed"}
+def test_running_jobs_outlast_an_edit_and_move_with_the_table(long_jobs, tmp_path):
+    jobs = read_log(export(tmp_path / "jobs.txt", long_jobs, 40 * DAY, 60 * DAY), cores=1100)
+    running = still_running(jobs)
+    edited = jobs.assign(end=jobs.end + (jobs.index == 5))
+    assert still_running(edited).equals(running)
+    moved = jobs.assign(submit=jobs.submit - EPOCH, start=jobs.start - EPOCH, end=jobs.end - EPOCH)
+    assert still_running(moved).start.tolist() == (running.start - EPOCH).tolist()
+    assert simulate(moved).wait.equals(simulate(jobs).wait)
 
 
 @pytest.mark.parametrize("name", ["short_of_gpus", "still_running"])

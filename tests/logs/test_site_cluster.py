@@ -1,6 +1,8 @@
 """Nodes, partitions and limits from a site file, a slurm.conf and sacctmgr's output."""
 
 import json
+import pickle
+import re
 
 import pytest
 from helpers import assert_refused, run
@@ -8,16 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from casestudies import InputError, read_log, simulate
+from casestudies.base.notes import anonymous
 from casestudies.cluster import cluster_of
 from casestudies.cluster.hostlist import expand_hosts, join_spans, split_host
 from casestudies.simulators import (
     Account,
     Cap,
     Down,
+    Multifactor,
     Nodes,
     Partition,
+    Policy,
     PreemptibleQos,
     Simulation,
+    SlurmLoops,
     User,
     compare_policies,
     read_slurm_settings,
@@ -197,13 +203,13 @@ def test_no_command_writes_over_slurms_files(read, tmp_path, name):
     ("site", "cause"),
     [
         (OWN_SITE.replace("cores = 4", "cpus = 4"), "cpus"),
-        (OWN_SITE.replace("cores = 4\n", ""), "needs cores"),
+        (OWN_SITE.replace("cores = 4\n", ""), "missing required field `cores`"),
         (OWN_SITE.replace('nodes = "g1"', 'nodes = "g[1-2]"'), "g2, which isn't defined"),
         (OWN_SITE.replace('names = "g1"', 'names = "c2"'), "c2 is defined twice"),
         (OWN_SITE.replace("c[1-2]", "c[1-999999999]"), "1-999999999 must rise, by at most"),
-        (OWN_SITE + 'exclusive = "no"', "true or false"),
+        (OWN_SITE + 'exclusive = "no"', r"Expected `bool`.*partitions\[1\].exclusive"),
         (OWN_SITE + 'preempt = "suspend"', "suspend"),
-        ('[nodes]\nnames = "a"', r"\[\[nodes\]\]"),
+        ('[nodes]\nnames = "a"', "Expected `array`.*`nodes`"),
         ('sacctmgr = "qos.txt"', "needs slurm_conf"),
     ],
 )
@@ -271,3 +277,36 @@ def test_what_the_replay_cant_follow_gets_one_note(read, site, changed, note):
 def test_a_job_with_two_types_of_gpu_takes_any(read):
     log = LOG.replace("cpu=2,gres/gpu:t4=2|", "cpu=2,gres/gpu:t4=1,gres/gpu:a100=1|")
     assert read(OWN_SITE, **{"log.txt": log}).gpu_type.isna().tolist() == [True, False, True, True]
+
+
+def test_slurms_files_are_read_once(read, tmp_path):
+    jobs = read(SLURM_SITE, **{"qos.txt": QOS.replace("gres/gpu=2", "cpu=2")})
+    before = simulate(jobs, "slurm")
+    for name in FILES:
+        (tmp_path / name).unlink()
+    after = simulate(pickle.loads(pickle.dumps(jobs.copy())), "slurm")
+    assert (after.start.tolist(), after.attrs["notes"]) == (before.start.tolist(), before.attrs["notes"])
+    assert json.loads(json.dumps(jobs.attrs))["slurm_conf"] == str(tmp_path / "slurm.conf")
+
+
+def test_a_site_file_in_another_encoding_is_told_so(read, tmp_path):
+    read(OWN_SITE)
+    (tmp_path / "site.toml").write_text(OWN_SITE, "utf-16")
+    with pytest.raises(InputError, match=r"site\.toml is not in UTF-8"):
+        read_log(tmp_path / "log.txt", site=tmp_path / "site.toml")
+
+
+@pytest.mark.parametrize("nodes", [NODES + "Include secret.conf\nNodeName=secret1 Gres=secret:1\n", ""])
+def test_anonymous_notes_name_nothing_and_keep_their_kinds(read, nodes):
+    changed = {"nodes.conf": nodes + "NodeName=a\n", "assoc.txt": ASSOC.replace("ada", "secret")}
+    notes = simulate(read("cores = 28\n" + SLURM_SITE, **changed), "slurm").attrs["notes"]
+    hidden = [anonymous(note) for note in notes]
+    assert [note.kind for note in hidden] == [note.kind for note in notes]
+    assert "MaxWall of ..." in " ".join(hidden)
+    assert not re.search(r"secret|c\[|c08|slurm\.conf", " ".join(hidden))
+
+
+def test_a_policy_equal_to_slurm_follows_the_site_too(read):
+    jobs = read(SLURM_SITE, **{"qos.txt": QOS.replace("gres/gpu=2", "cpu=2")})
+    named, equal = simulate(jobs, "slurm"), simulate(jobs, Policy(SlurmLoops(), Multifactor()))
+    assert (equal.start.tolist(), equal.attrs["notes"]) == (named.start.tolist(), named.attrs["notes"])

@@ -141,15 +141,6 @@ def test_the_papers_own_arithmetic_is_no_replication():
     assert [row["verdict"] for row in scorecard._rows.values()] == ["by construction", "differs"]
 
 
-def test_an_older_notebook_may_name_retired_checks_and_lack_new_ones():
-    scorecard = Scorecard("trestles")
-    for name, check in scorecard._checks.items():
-        if not check.get("added"):
-            scorecard.add(name, 1.0, MODEL)
-    median = scorecard.table().query("claim == 'median_expansion'")
-    assert median.verdict.tolist() == ["not run"]  # A factor of 1 is no wait, and matches nothing.
-
-
 def test_a_result_is_stated_only_if_it_holds():
     assert finding("It bends", np.True_, "The curve") == "It bends"
     assert finding("It bends", np.nan > 1, "The curve") == "The curve"

@@ -1,6 +1,5 @@
-"""Choose a model of the site, score it, and ask it."""
+"""Replay a site as it is and as it might be, and compare the two."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +11,11 @@ import pandas as pd
 
 from casestudies.advice.what_ifs import likely
 from casestudies.advice.what_ifs.effects import effects
-from casestudies.advice.what_ifs.fitted import FittedPool
-from casestudies.advice.what_ifs.models import Model, Scored, best_model
-from casestudies.advice.what_ifs.replayed import Outcome
+from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenario_of
+from casestudies.advice.what_ifs.trust import scored_replay
 from casestudies.base.clock import DAY
+from casestudies.base.notes import Note, words
 from casestudies.cluster import describe_cluster, partitions_of
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.estimators.capacities import has_real_nodes
@@ -46,7 +45,7 @@ class Answer:
     accounts: pd.DataFrame
     totals: Mapping[str, float]
     trusted: bool
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def delay_seconds(self) -> float:
@@ -63,8 +62,8 @@ class WhatIfs:
     def __init__(self, jobs: pd.DataFrame, workers: Workers = None, most_jobs: int = 100_000) -> None:
         self._jobs = jobs = checked_jobs(jobs)
         self._stated, self._short = scenario_of(jobs), shortages(jobs)
-        self.score: Scored = best_model(jobs, self._stated, self._short, require_whole("most_jobs", most_jobs), workers)
-        self._model: Model = self.score.model
+        self.score = scored_replay(jobs, self._stated, self._short, require_whole("most_jobs", most_jobs))
+        self._model = self.score.model
         self._workers = workers if len(self._model.scored) >= _FEWEST_JOBS_FOR_WORKERS else 1
         self.days = (self._model.last - self._model.first) / DAY
 
@@ -72,16 +71,17 @@ class WhatIfs:
         """What the site would be like under an edited copy of its site file."""
         path, stated, now = Path(changed_site_file).expanduser(), self._stated, self._model.now
         changed = read_scenario(path, self._jobs)
-        if isinstance(self._model, FittedPool) and changed.policy != replace(now.policy, limits=changed.policy.limits):
-            raise InputError(f"{path}: it has a slurm_conf, so the site as it is needs one too; give that as --site")
-        entries = [{re.sub(r"^Not modelled from [^:]*: ", "", note) for note in own.notes} for own in (stated, changed)]
-        differing = sorted(entries[0] ^ entries[1])
-        notes = [f"The files differ in something that the model can't follow: {entry}" for entry in differing]
-        is_doubtful = any(not entry.endswith("each gets one") for entry in differing)
-        notes += ["The two files describe the same site."] * (changed == stated and not differing)
+        differing = sorted(_unmodelled(stated) ^ _unmodelled(changed))
+        template = "The files differ in something that the model can't follow: {entry}"
+        notes = [Note("differs_unmodelled", template, entry=entry) for entry in differing]
+        # Turning fair share on or off brings this note with it, and is modelled.
+        is_doubtful = any(entry.kind != "equal_shares" for entry in differing)
+        if changed == stated and not differing:
+            notes.append(Note("same_site", "The two files describe the same site."))
         if changed.cores != stated.cores and self._may_mistake_a_limit():
             is_doubtful = True
-            notes.append("Jobs waited although there was room, so the model may take a limit for a lack of cores.")
+            template = "Jobs waited although there was room, so the model may take a limit for a lack of cores."
+            notes.append(Note("may_mistake_a_limit", template))
         if now.cluster and not stated.cluster:
             if changed.cores < stated.cores:
                 raise InputError(f"{path}: to ask about fewer cores here, describe the nodes in both site files")
@@ -89,7 +89,8 @@ class WhatIfs:
             changed = changed.on(likely.with_more_cores(now.cluster, share, self._short.partition.tolist()))
             if share:
                 place = "the busiest partition without GPUs" if has_real_nodes(now.cluster) else "the machine"
-                notes.append(f"The new cores come with memory, and go to {place}. To choose, describe your nodes.")
+                template = "The new cores come with memory, and go to {place}. To choose, describe your nodes."
+                notes.append(Note("placed_new_cores", template, place=words(place)))
         (answer,) = self._answers({path.name: changed})
         return replace(answer, trusted=answer.trusted and not is_doubtful, notes=[*notes, *answer.notes])
 
@@ -104,16 +105,12 @@ class WhatIfs:
         by_waiting = scored.groupby("partition", observed=True).recorded.sum().sort_values(ascending=False).index
         share, is_stated = require_positive("more_cores", more_cores, at_most=10), self._stated.cluster is not None
         bought_in = set(partitions_of(jobs, now.cluster)[labels(jobs, "queue_class") == "buy-in"].dropna().unique())
-        changes = [
-            *(
-                ()
-                if self._may_mistake_a_limit()
-                else likely.purchases(now, list(by_waiting), share, is_stated, name_of)
-            ),
-            *likely.rules(now, jobs, max_job_cores, isinstance(self._model, FittedPool)),
-            *likely.loans(now, bought_in),
-        ]
-        return sorted(self._answers(dict(changes)), key=lambda answer: answer.delay_seconds)
+        changes: dict[str, Scenario] = {}
+        if not self._may_mistake_a_limit():
+            changes.update(likely.purchases(now, list(by_waiting), share, is_stated, name_of))
+        changes.update(likely.rules(now, jobs, max_job_cores))
+        changes.update(likely.loans(now, bought_in))
+        return sorted(self._answers(changes), key=lambda answer: answer.delay_seconds)
 
     def more_work(self, share: float) -> Answer:
         """Every job runs, and asks for, that much longer."""
@@ -133,7 +130,7 @@ class WhatIfs:
         shares, runtime = table.more_work[table.fullest < 1], self._model.scored.runtime.mean() + 1
         answers = self._answers({str(share): replace(self._model.now, more_work=share) for share in shares})
         table["mean_wait_seconds"] = pd.Series([answer.after_seconds for answer in answers], dtype=float)
-        today = 1 + np.nanmean(self.score.outcome[0]) / runtime
+        today = 1 + np.nanmean(self.score.outcome.waits) / runtime
         table["turnaround"] = (1 + table.mean_wait_seconds / runtime / (1 + table.more_work)) / today
         table["is_broken"] = ~(table.turnaround < _BROKEN)
         return table[table.is_broken.shift(fill_value=False).cumsum() == 0]
@@ -175,7 +172,10 @@ class WhatIfs:
         if (overall := effects(before, after, pd.Series("all", scored.index))).empty:
             raise InputError(f"under {name}, none of the log's jobs could run")
         row, lost = overall.iloc[0], int((np.isnan(after) & ~np.isnan(before)).sum())
-        notes = [f"{lost:,} of the jobs could no longer run at all, and are left out of both sides."] * bool(lost)
+        notes = []
+        if lost:
+            template = "{count:,} of the jobs could no longer run at all, and are left out of both sides."
+            notes.append(Note("jobs_lost", template, count=lost))
         return Answer(
             name,
             Interval(*map(float, row[["mean", "low", "high"]])),
@@ -188,5 +188,10 @@ class WhatIfs:
         )
 
 
-def _outcome(model: Model, site: Scenario, rng: np.random.Generator) -> dict[str, Outcome]:
+def _unmodelled(site: Scenario) -> set[Note]:
+    """Without the name of the file that each is from."""
+    return {note.fields.get("entry", note) for note in site.notes}
+
+
+def _outcome(model: ReplayedSite, site: Scenario, rng: np.random.Generator) -> dict[str, Outcome]:
     return {"outcome": model.outcome(site)}

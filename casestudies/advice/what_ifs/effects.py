@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import MINUTE
 from casestudies.estimators.intervals import interval_around
 
 _BLOCKS = 10
@@ -38,8 +37,3 @@ def effects(before: np.ndarray, after: np.ndarray, groups: pd.Series) -> pd.Data
     table["low"] = table.low.where((gains > 0).any(axis=1), table.low.clip(lower=0))
     known = {"jobs": counts[:, 0], "before_seconds": means[0][:, 0], "after_seconds": means[1][:, 0]}
     return table.assign(**known)[[*known, "mean", "low", "high"]].query("jobs > 0")
-
-
-def miss_factor(ours: pd.Series | float, recorded: pd.Series | float) -> pd.Series:
-    """The larger wait over the smaller, with a minute added to both so that zeros compare."""
-    return np.exp(np.abs(np.log((ours + MINUTE) / (recorded + MINUTE))))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.what_ifs.scenario import Scenario
+from casestudies.advice.wording import counted
 from casestudies.base.clock import HOUR
 from casestudies.cluster import UNTYPED, Cluster, Nodes, Partition
 from casestudies.cluster.hostlist import expand_hosts
@@ -35,40 +36,34 @@ def purchases(
             yield f"{share:.0%} more GPUs", now.on(_scaled(cluster, max(share, 1 / gpus), with_gpus=True))
         return
     partitions = {partition.name: partition for partition in cluster.partitions}
-    for partition in [partitions[name] for name in by_waiting[:_MOST_PURCHASES] if name in partitions] or [
-        Partition("")
-    ]:
-        rows, where = cluster.rows_of(partition.nodes), f" in {name_of(partition.name)}" * bool(partition.name)
+    busiest = [partitions[name] for name in by_waiting[:_MOST_PURCHASES] if name in partitions]
+    for partition in busiest or [Partition("")]:
+        rows = cluster.rows_of(partition.nodes)
+        where = f" in {name_of(partition.name)}" if partition.name else ""
         count = max(1, round(share * len(rows)))
-        yield (
-            (f"{count:,} more nodes" if count > 1 else "one more node") + where,
-            now.on(_with_nodes(cluster, partition, count)),
-        )
+        more = f"{count:,} more nodes" if count > 1 else "one more node"
+        yield more + where, now.on(_with_nodes(cluster, partition, count))
         if is_stated and cluster.capacity(partition.nodes)["gpus"]:
             yield f"one more GPU for each GPU node{where}", now.on(_with_a_gpu_more(cluster, rows))
 
 
-def rules(now: Scenario, jobs: pd.DataFrame, max_job_cores: int | None, is_fitted: bool) -> Named:
+def rules(now: Scenario, jobs: pd.DataFrame, max_job_cores: int | None) -> Named:
     hours = [hours for hours in _LIMIT_HOURS if hours * HOUR < jobs.runtime.quantile(0.95)]
     if hours:
         yield f"a time limit of {hours[-1]} h", replace(now, max_seconds=hours[-1] * HOUR)
     if jobs.cores.max() > (widest := max_job_cores or max(1, now.cores // 4)):
-        yield f"jobs of at most {widest:,} core{'s' * (widest > 1)}", replace(now, max_job_cores=widest)
+        yield f"jobs of at most {counted(widest, 'core')}", replace(now, max_job_cores=widest)
     if jobs.requested_time.notna().any():
         yield "accurate requests", replace(now, has_exact_requests=True)
-    if is_fitted:
-        unranked = {"backfilling": "EASY", "head_starts": ()}
-        yield "oldest first, with backfilling", replace(now, rules=unranked | {"order": "oldest"})
-        yield "short requests first", replace(now, rules=unranked | {"order": "short"})
     if jobs.user.nunique() < 2:
         return
     cores, gpus = max(1, now.cores // 4), (now.cluster.capacity()["gpus"] or 0) // 2 if now.cluster else 0
     limits = replace(now.policy.limits, caps=[*now.policy.limits.caps, Cap(cores=cores, gpus=gpus or None, per="user")])
-    most = f"{cores:,} core{'s' * (cores > 1)}" + f" and {gpus:,} GPU{'s' * (gpus > 1)}" * bool(gpus)
+    most = counted(cores, "core")
+    if gpus:
+        most += f" and {counted(gpus, 'GPU')}"
     yield f"at most {most} for each user", replace(now, policy=replace(now.policy, limits=limits))
-    if is_fitted:
-        yield "users in turn", replace(now, rules=unranked | {"order": "users in turn", "considered_jobs": 1})
-    elif weight := getattr(priority := now.policy.priority, "PriorityWeightFairshare", 0):
+    if weight := getattr(priority := now.policy.priority, "PriorityWeightFairshare", 0):
         heavier = replace(priority, PriorityWeightFairshare=10 * weight)  # type: ignore[type-var]
         yield "ten times the weight on fair share", replace(now, policy=replace(now.policy, priority=heavier))
     else:

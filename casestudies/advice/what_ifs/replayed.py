@@ -1,6 +1,7 @@
 """The site as its files describe it, replayed. Nothing is fitted, so the log's own waits are a fair test of it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,11 +23,14 @@ from casestudies.simulators.batch.nodes.demands import without_preempted_runs
 from casestudies.simulators.batch.simulation import Simulation
 from casestudies.simulators.replay_rules import accounts_of, eligible_times, requests
 
-Outcome = tuple[np.ndarray, dict[str, float]]  # Each scored job's wait, and totals such as the energy saved.
-
 # In a short log one start that differs changes many later ones, so it is replayed several times.
 _JOBS_TO_REPLAY, _MOST_REPLAYS, _JITTER = 3000, 8, 0.02
 _OF_REAL_NODES = ["nodes", "constraints", "exclusive"]
+
+
+class Outcome(NamedTuple):
+    waits: np.ndarray  # Of each scored job.
+    totals: dict[str, float]  # Such as the energy saved.
 
 
 class ReplayedSite:
@@ -43,7 +47,9 @@ class ReplayedSite:
         was_placed = start < self.first
         eligible = np.where(was_placed, start, eligible_times(jobs).clip(self.first, start.clip(self.first)))
         recorded = np.where(jobs.wait.notna(), start - eligible, np.nan)
-        unused = [*OUTCOME_COLUMNS, *LINK_COLUMNS, "think_time", *_OF_REAL_NODES * (not has_real_nodes(now.cluster))]
+        unused = [*OUTCOME_COLUMNS, *LINK_COLUMNS, "think_time"]
+        if not has_real_nodes(now.cluster):
+            unused += _OF_REAL_NODES
         self._jobs = jobs = jobs.drop(columns=unused, errors="ignore").assign(
             job_id=jobs.index.astype("str"),
             status="completed",
@@ -60,7 +66,7 @@ class ReplayedSite:
         count = int(np.clip(_JOBS_TO_REPLAY // len(self._jobs), 1, _MOST_REPLAYS))
         waits, totals = zip(*(self._replay(site, number) for number in range(count)), strict=True)
         longer = {"added_runtime_seconds": added_runtime(self._jobs[self._is_scored], self.now, site)}
-        return np.mean(waits, axis=0)[self._is_scored], pd.DataFrame(totals).mean().to_dict() | longer
+        return Outcome(np.mean(waits, axis=0)[self._is_scored], pd.DataFrame(totals).mean().to_dict() | longer)
 
     def _replay(self, site: Scenario, number: int) -> Outcome:
         jobs = self._jobs
@@ -87,7 +93,7 @@ class ReplayedSite:
             and (joined is not site or _has_moved_nodes(self.now.cluster, site.cluster))
         ):
             totals["borrowed_core_hours"] = self._borrowed(run.placements(), runs[~is_lost], self.now.cluster) / HOUR
-        return total_waits(runs, jobs) + np.bincount(pieces.origin, booting, len(jobs)), totals
+        return Outcome(total_waits(runs, jobs) + np.bincount(pieces.origin, booting, len(jobs)), totals)
 
     def _sleeps(self, run: Simulation, site: Scenario) -> pd.DataFrame:
         spells = idle_spells(run.placements(), self.first, self.last)

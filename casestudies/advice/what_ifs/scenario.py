@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import MINUTE
+from casestudies.base.notes import Note
 from casestudies.cluster import Cluster, cluster_of
 from casestudies.cluster.hostlist import expand_hosts
-from casestudies.cluster.slurm_conf import read_slurm_conf
+from casestudies.cluster.site import site_of
 from casestudies.errors import InputError
 from casestudies.estimators.usage import peak_cores
 from casestudies.logs.site_file import apply_site, read_site
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.policy import NAMED_POLICIES, Policy
 from casestudies.simulators.site_rules import sites_policy
-
-_OF_POWER = ("SuspendTime=", "SuspendProgram=", "ResumeProgram=")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Power:
 
 @dataclass(frozen=True)
 class Scenario:
-    """Without a `cluster`, the machine is a pool of `cores`. `rules` replace those that a fitted model inferred."""
+    """Without a `cluster`, the machine is a pool of `cores`."""
 
     cores: int
     cluster: Cluster | None
@@ -57,8 +56,7 @@ class Scenario:
     more_work: float = 0
     has_exact_requests: bool = False
     power: Power = field(default_factory=Power)
-    rules: Mapping[str, object] = field(default_factory=dict)
-    notes: tuple[str, ...] = field(default=(), compare=False)  # On what its files say that isn't modelled.
+    notes: tuple[Note, ...] = field(default=(), compare=False)  # On what its files say that isn't modelled.
 
     def on(self, cluster: Cluster) -> "Scenario":
         return replace(self, cluster=cluster, cores=cluster.cores)
@@ -66,18 +64,19 @@ class Scenario:
 
 def scenario_of(jobs: pd.DataFrame) -> Scenario:
     """By the site file that the log was read with. The scheduler is Slurm if that has a slurm_conf, or else EASY."""
-    site, cluster, power = Metadata(jobs), cluster_of(jobs), dict[str, Any]()
-    policy, notes = sites_policy(jobs, NAMED_POLICIES["slurm" if site.slurm_conf else "easy"], cluster is not None)
-    if site.slurm_conf and (seconds := read_slurm_conf(Path(site.slurm_conf)).value("suspendtime")).isdecimal():
+    site = site_of(jobs)
+    policy, notes = sites_policy(jobs, NAMED_POLICIES["slurm" if site.slurm else "easy"], site.cluster is not None)
+    power: dict[str, Any] = {}
+    if site.slurm and (seconds := site.slurm.contents()[0].value("suspendtime")).isdecimal():
         power["off_after_minutes"] = int(seconds) / MINUTE or None
     return Scenario(
-        cores=cluster.cores if cluster else site.cores or peak_cores(jobs),
-        cluster=cluster,
+        cores=site.cluster.cores if site.cluster else site.cores or peak_cores(jobs),
+        cluster=site.cluster,
         policy=replace(policy, limits=replace(policy.limits, max_job_cores=None, max_request_seconds=None)),
         max_seconds=policy.limits.max_request_seconds,
         max_job_cores=policy.limits.max_job_cores,
         power=Power(**{**power, **site.power}),
-        notes=tuple(note for note in notes if not note.partition(": ")[2].startswith(_OF_POWER)),
+        notes=tuple(note for note in notes if note.kind != "power_saving"),
     )
 
 
@@ -89,10 +88,8 @@ def read_scenario(path: Path, jobs: pd.DataFrame) -> Scenario:
     try:
         apply_site(jobs, settings)
         if now.cluster and not cluster_of(jobs):
-            scenario_of(jobs)  # A slurm.conf that is missing or faulty explains itself.
-            raise InputError(
-                " ".join(["it describes no nodes, and the site as it is has some.", *Metadata(jobs).notes])
-            )
+            fault = getattr(site_of(jobs).slurm, "fault", "")
+            raise InputError(fault or "it describes no nodes, and the site as it is has some")
         changed = replace(scenario_of(jobs), more_work=settings.get("more_work", 0))
         if changed.cluster and not now.cluster:
             raise InputError("it describes nodes, so the site as it is needs them too; give that file as --site")

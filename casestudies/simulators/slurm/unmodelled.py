@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
+from casestudies.base.notes import Note, words
 from casestudies.cluster.sacctmgr import Database
 from casestudies.cluster.slurm_conf import SlurmConf
 
@@ -31,6 +32,7 @@ _INERT = {
     "suspendtimeout": "30",
     "topologyplugin": "topology/default",
 }
+_OF_POWER = ["suspendtime", "suspendprogram", "resumeprogram"]  # What-ifs follow these, and plain replays don't.
 # Those that the nodes' model follows, by the values that it knows.
 _OF_NODES = {
     "selecttype": r"select/(cons_res|cons_tres|linear)",
@@ -63,47 +65,72 @@ def is_slurm_setting(key: str) -> bool:
     return bool(_PLUMBING.fullmatch(key)) or key.startswith(("priority", "sched", "select"))
 
 
-def left_out(conf: SlurmConf, followed: Collection[str], is_on_nodes: bool) -> Iterator[str]:
+def setting(name: str, value: str) -> Note:
+    """A setting's name is Slurm's own word, but its value may name a node, a person or a path."""
+    kind = "power_saving" if name.lower() in _OF_POWER else "setting"
+    return Note(kind, "{name}={value}", name=words(name), value=value)
+
+
+def missing_includes(conf: SlurmConf) -> list[Note]:
+    template = "Include {file}: not found, so its settings weren't read"
+    return [Note("missing_include", template, file=file) for file in conf.missing_files]
+
+
+def left_out(conf: SlurmConf, followed: Collection[str], is_on_nodes: bool) -> Iterator[Note]:
     """`followed` are the settings that the policy has taken care of."""
     for key, (name, value) in conf.settings.items():
         is_inert = _OFF.fullmatch(value.lower()) or value.lower().split()[:1] == [_INERT.get(key)]
         is_followed = key in followed or (is_on_nodes and re.fullmatch(_OF_NODES.get(key, ""), value.lower()))
         if not (is_inert or is_followed or _PLUMBING.fullmatch(key)):
-            yield f"{name}={value}"
+            yield setting(name, value)
     for kind, records in conf.records.items():
         if records and not is_on_nodes:
-            lines = "1 line" if len(records) == 1 else f"{len(records)} lines"
-            yield f"{conf.spellings[kind]} ({lines}): all cores are one pool"
-            continue
-        if kind == "downnodes":
-            yield from (f"DownNodes={record[kind]}: give the time in [[down]] in the site file" for record in records)
-            continue
-        known, owners = re.compile("|".join(_OF_RECORDS[kind].split())), dict[str, list[str]]()
-        for record in records:
-            for key, value in record.items():
-                is_known = known.fullmatch(key) or known.fullmatch(f"{key}={value.lower()}")
-                if not (is_known or _OFF.fullmatch(value.lower())):
-                    owners.setdefault(f"{conf.spellings[key]}={value}", []).append(record[kind])
-        yield from (f"{setting} of {_some(names)}" for setting, names in owners.items())
+            lines = words("1 line" if len(records) == 1 else f"{len(records)} lines")
+            yield Note(
+                "pool", "{name} ({lines}): all cores are one pool", name=words(conf.spellings[kind]), lines=lines
+            )
+        elif kind == "downnodes":
+            template = "DownNodes={nodes}: give the time in [[down]] in the site file"
+            yield from (Note("down_nodes", template, nodes=record[kind]) for record in records)
+        else:
+            yield from _left_out_of_records(conf, kind)
 
 
-def left_out_of(conf: SlurmConf, database: Database) -> Iterator[str]:
+def _left_out_of_records(conf: SlurmConf, kind: str) -> Iterator[Note]:
+    known = re.compile("|".join(_OF_RECORDS[kind].split()))
+    owners: dict[Note, list[str]] = {}
+    for record in conf.records[kind]:
+        for key, value in record.items():
+            if not _changes_nothing(known, key, value):
+                owners.setdefault(setting(conf.spellings[key], value), []).append(record[kind])
+    for entry, names in owners.items():
+        yield Note("setting", "{entry} of {names}", entry=entry, names=_some(names))
+
+
+def left_out_of(conf: SlurmConf, database: Database) -> Iterator[Note]:
     if conf.value("preempttype").lower() == "preempt/qos" and not database.qos:
-        yield "which QOS pre-empts which, since that is in Slurm's database: give sacctmgr in the site file"
+        template = "which QOS pre-empts which, since that is in Slurm's database: give sacctmgr in the site file"
+        yield Note("unknown_preemption", template)
     if database.associations and "parentname" not in database.spellings:
-        yield "which account is under which, since sacctmgr's output has no ParentName: all are under the root"
+        template = "which account is under which, since sacctmgr's output has no ParentName: all are under the root"
+        yield Note("flat_accounts", template)
     owners: dict[str, list[str]] = {}
     for row in [*database.associations, *database.qos]:
         for key, value in row.items():
-            is_known = _OF_DATABASE.fullmatch(key) or _OF_DATABASE.fullmatch(f"{key}={value.lower()}")
-            if not (is_known or _OFF.fullmatch(value.lower()) or (key == "priority" and "name" in row)):
+            if not (_changes_nothing(_OF_DATABASE, key, value) or (key == "priority" and "name" in row)):
                 owner = row.get("name") or row.get("user") or row["account"]
                 owners.setdefault(database.spellings[key], []).append(owner)
     for column, names in owners.items():
         is_partly_followed = column.lower() in ("grptres", "maxtrespu", "maxtrespa")
-        yield f"{column}{', but for cores and GPUs,' * is_partly_followed} of {_some(names)}"
+        template = "{column}, but for cores and GPUs, of {names}" if is_partly_followed else "{column} of {names}"
+        yield Note("setting", template, column=words(column), names=_some(names))
+
+
+def _changes_nothing(known: re.Pattern[str], key: str, value: str) -> bool:
+    return bool(known.fullmatch(key) or known.fullmatch(f"{key}={value.lower()}") or _OFF.fullmatch(value.lower()))
 
 
 def _some(names: list[str]) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import DAY, HOUR
+from casestudies.base.notes import Note
+from casestudies.cluster.site import site_of
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.estimators.intervals import block_interval
 from casestudies.jobs.schema import LINK_COLUMNS
@@ -63,7 +65,8 @@ def wrapping_advice(
             continue
         if len(recent) < len(jobs):
             days = (recent.submit.max() - recent.submit.min()) / DAY
-            notes.append(f"To save time, only the last {len(recent):,} jobs ({days:,.1f} days) were replayed.")
+            template = "To save time, only the last {count:,} jobs ({days:,.1f} days) were replayed."
+            notes.append(Note("last_jobs_only", template, count=len(recent), days=days))
         break
 
     table = pd.DataFrame([_row(candidate, kind, runs, kind in fitting) for candidate, kind in wrapped.items()])
@@ -72,13 +75,16 @@ def wrapping_advice(
     return table
 
 
-def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None) -> tuple[Policy, list[str]]:
+def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None) -> tuple[Policy, list[Note]]:
     notes = []
     if policy is None and Metadata(jobs).slurm_conf is None:
         policy = wrapping_site(cores_per_node=Metadata(jobs).node_slots or 1).policy()
-        notes = ["No slurm_conf was given, so age and fair share are assumed to weigh alike, and size a tenth as much."]
+        template = (
+            "No slurm_conf was given, so age and fair share are assumed to weigh alike, and size a tenth as much."
+        )
+        notes = [Note("assumed_weights", template)]
     elif policy is None or policy == "slurm":
-        policy, notes = site_slurm(jobs, as_policy("slurm"))
+        policy, notes = site_slurm(site_of(jobs))
     policy = as_policy(policy)
     # Without weights, the multifactor priority is the order of submission.
     return replace(policy, priority=Multifactor()) if policy.priority == SubmitOrder() else policy, notes

@@ -70,12 +70,12 @@ def test_the_policy_slurm_follows_the_site_file(site, tmp_path):
     assert "note: Not modelled from slurm.conf: PreemptMode=CANCEL" in result.stderr
     jobs = read_log(tmp_path / "log.swf", site=site)
     assert simulate(jobs, "slurm", max_job_cores=4).start.tolist() == [0, 110, 100]
-    assert simulate(jobs, Policy(SlurmLoops(), Multifactor())).start.tolist() == [0, 100, 150]
+    assert simulate(jobs, Policy(SlurmLoops(bf_window=60), Multifactor())).start.tolist() == [0, 100, 150]
     assert simulate(read_log(tmp_path / "log.swf", cores=4), "slurm").start.tolist() == [0, 100, 150]
 
 
 @pytest.mark.parametrize(
-    ("value", "cause"), [("5", "a file's name in quotes"), ('"gone"', "gone, which is not a file")]
+    ("value", "cause"), [("5", "Expected `str`.*slurm_conf"), ('"gone"', "gone, which is not a file")]
 )
 def test_a_bad_slurm_conf_in_the_site_file(site, tmp_path, value, cause):
     site.write_text(f"cores = 4\nslurm_conf = {value}")
@@ -119,7 +119,7 @@ def test_included_files(read, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "is empty"),
+        ("", "holds no Slurm settings"),
         ("cores = 4", "holds no Slurm settings"),
         ("ClusterName=x\nPriorityWeightAge 5", "line 2: expected NAME=VALUE"),
         ("PriorityWeightAge=1,000", "PriorityWeightAge must be a whole number"),
