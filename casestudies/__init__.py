@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from casestudies.base.clock import DayHours
+    from casestudies.base.sweeps import sweep
     from casestudies.errors import InputError
     from casestudies.jobs.table import job_table
     from casestudies.logs import read_log
     from casestudies.simulators import simulate
-    from casestudies.sweeps import sweep
 
 __version__ = "0.1.0"
 __all__ = ["DayHours", "InputError", "job_table", "read_log", "simulate", "sweep"]
@@ -20,7 +20,7 @@ _HOMES = {
     "job_table": "jobs.table",
     "read_log": "logs",
     "simulate": "simulators",
-    "sweep": "sweeps",
+    "sweep": "base.sweeps",
 }
 
 

@@ -1,12 +1,16 @@
-import os
+import io
+import signal
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from casestudies import job_table, read_log
+from casestudies.commands.cli import main
 from casestudies.estimators import partition_usage
 from casestudies.estimators.usage import span_of
 from casestudies.exports import still_running
@@ -70,15 +74,22 @@ def command(*arguments):
     return [sys.executable, "-m", "casestudies", *map(str, arguments)]
 
 
-def run(*arguments, cwd=None, timeout=900, **environment):
-    return subprocess.run(
-        command(*arguments),
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=timeout,
-    )
+def run(*arguments, cwd="."):
+    """A command's status and output. It runs in this process, which has the libraries and compiled code loaded."""
+    out, errors, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
+    try:
+        with chdir(cwd), redirect_stdout(out), redirect_stderr(errors), pytest.raises(SystemExit) as end:
+            main(list(map(str, arguments)))
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    if isinstance(status := end.value.code, str):
+        print(status, file=errors)
+        status = 1
+    return subprocess.CompletedProcess(arguments, status or 0, out.getvalue(), errors.getvalue())
+
+
+def run_in_new_process(*arguments, cwd=None):
+    return subprocess.run(command(*arguments), cwd=cwd, capture_output=True, encoding="utf-8", timeout=900)
 
 
 def assert_refused(result, cause):

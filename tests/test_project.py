@@ -19,7 +19,7 @@ from helpers import ROOT
 import casestudies
 
 LAYERS = [
-    {"base", "errors", "sweeps", "jobs", "metadata", "exports", "cluster"},
+    {"base", "errors", "jobs", "metadata", "exports", "cluster"},
     {"logs"},
     {"estimators"},
     {"workloads"},

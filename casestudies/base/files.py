@@ -2,14 +2,16 @@
 
 import hashlib
 import os
+import shutil
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
-from casestudies.base.leftovers import owned_name, remove_abandoned
+from casestudies.base import changes
+from casestudies.base.staging import staging_in
 from casestudies.errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -90,29 +92,33 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@contextmanager
-def writing_to(path: Path, stand_in: Path | None = None) -> Iterator[None]:
-    """Name `path` in the system's error, which for a full disk names no file, or else the temporary `stand_in`."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno and str(error.filename) in ("None", str(stand_in)):
-            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
-        raise
+def files_in(folder: Path) -> dict[str, Path]:
+    """Every file under the folder, by its name there."""
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(path.parent)
-    partial = path.with_name(owned_name("partial") + path.suffix)
+    """Yield a temporary path that takes the place of `path`, and its permissions, only if the block succeeds."""
     try:
-        with writing_to(path, partial):
-            yield partial
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with staging_in(path.parent) as staging:
+            yield (partial := staging / path.name)
+            if path.is_file():
+                _copy_permissions(path, partial)
+            partial.replace(place := changes.place_for(path))
+            changes.accept(place)
+    except OSError as error:
+        # For a full disk, the system's error names no file, or the temporary one.
+        if error.errno and (error.filename is None or ".staging-" in str(error.filename)):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    if (group := source.stat().st_gid) != target.stat().st_gid:
+        with suppress(PermissionError):  # Only its members can give a file to a group.
+            shutil.chown(target, group=group)
+    shutil.copymode(source, target)
 
 
 def write_text(path: Path, text: str) -> None:

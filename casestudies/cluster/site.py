@@ -23,14 +23,17 @@ class SlurmFiles(str):
     cluster: Cluster | None = None
     fault: str = ""
     has_database: bool = False
+    paths: Sequence[Path] = ()  # Those named, and those that they include.
     _contents: tuple[SlurmConf, Database] | None = None
 
     @classmethod
     def read(cls, path: Path, sacctmgr: Sequence[str | Path] = ()) -> Self:
         files = cls(path)
         files.has_database = bool(sacctmgr)
+        files.paths = [path, *map(Path, sacctmgr)]
         try:
             conf = read_slurm_conf(path)
+            files.paths += conf.files[1:]
             database = read_sacctmgr(sacctmgr, conf.value("clustername"))
             files._contents = conf, database
             if cluster := conf_cluster(conf):

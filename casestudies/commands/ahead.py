@@ -28,7 +28,7 @@ def compile_ahead() -> str:
                 given = {
                     name: value for name, value in (_CLASS_SETTINGS | {"out": scratch}).items() if name in defaults
                 }
-                Execution(notebook, place.stem).run(given, {})
+                Execution(notebook, place.stem, given).run()
     package = Path(casestudies.__file__).parent
     if os.environ.get("NUMBA_CACHE_DIR") or not os.access(package, os.W_OK):
         return f"Compiled for you alone. To serve everyone, the owner of {package} runs this without NUMBA_CACHE_DIR."

@@ -12,7 +12,9 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from casestudies.base.changes import watch
 from casestudies.base.files import in_checkout, is_shipped_study, replacing, workspace
+from casestudies.base.sweeps import Workers, checked_workers
 from casestudies.errors import InputError, require_whole
 from casestudies.sites.ensembles.ensemble import members_path, model_inputs, save_members
 from casestudies.sites.ensembles.hidden import hidden_member_coverage
@@ -20,7 +22,6 @@ from casestudies.sites.ensembles.models import model_of, observe_guess, own_mode
 from casestudies.sites.ensembles.search import Search
 from casestudies.sites.parameters import read_site_file
 from casestudies.sites.published import published_descriptions
-from casestudies.sweeps.workers import Workers, checked_workers
 
 _QUICK = {"waves": 2, "wave_runs": 4, "finalists": 4, "repeats": 1, "members": 2}
 _SIMULATING_LAYERS = ["estimators", "workloads", "simulators", "sites"]
@@ -36,8 +37,9 @@ def calibrate(studies: list[str], out: Path | None, *, seed: int, quick: bool, w
     for study, search in searches.items():
         is_default = out is None and (in_checkout() or not is_shipped_study(study)) and not (quick or seed)
         search = replace(search, seed=require_whole("seed", seed, minimum=0))
+        watch(path := members_path(study, None if is_default else scratch))
         runs = _all_runs(study, search, scratch / f"{study}-runs-{_fingerprint(study, search)}.parquet", where)
-        _store(study, search, runs, path := members_path(study, None if is_default else scratch))
+        _store(study, search, runs, path)
         if not is_default:
             print(
                 f"To use them: casestudies reproduce {study} -p ensemble_folder={quote(str(scratch))}", file=sys.stderr

@@ -4,13 +4,13 @@ import json
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from casestudies import __version__
+from casestudies.base import changes
 from casestudies.errors import InputError, NotebookFailed
 
 if TYPE_CHECKING:
@@ -42,11 +42,13 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(result_callback=lambda _result, **_options: changes.require_none_spared())
 def _root(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Published studies of HPC scheduling, rebuilt as notebooks."""
+    context.call_on_close(changes.stop_watching)
 
 
 @app.command()
@@ -57,6 +59,7 @@ def reproduce(
     settings: Annotated[
         list[str] | None, typer.Option("-p", metavar="NAME=VALUE", help="Set a notebook parameter; writes to build/.")
     ] = None,
+    papers_only: Annotated[bool, typer.Option("--papers-only", help="Leave out the further notebooks.")] = False,
     offline: Offline = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail if a log can't be had.")] = False,
     workers: Workers = None,
@@ -68,18 +71,15 @@ def reproduce(
     """Regenerate the figures, the tables and the scorecard."""
     from casestudies.commands import runner
     from casestudies.commands.grid import reproduce_grid
+    from casestudies.commands.parameters import split_settings
 
-    settings, flags = _with_workers(settings, workers), {"quick": quick, "offline": offline, "strict": strict}
+    notebooks = [runner.StudyNotebooks(study, papers_only) for study in dict.fromkeys(studies or runner.all_studies())]
+    texts = split_settings(_with_workers(settings, workers))
+    flags = {"quick": quick, "offline": offline, "strict": strict}
     if grid:
-        made = reproduce_grid(studies or [], settings, grid, out, **flags)
+        reproduce_grid(notebooks, texts, flags, out, grid, needs_all=bool(studies))
     else:
-        made = runner.reproduce(studies or [], settings, out, **flags)
-    with closing(made) as paths:
-        for path in paths:
-            print(path, flush=True)
-    if not grid:
-        print(path.parent / "claims.md")
-        print(path.parent / "scorecard.md")
+        runner.reproduce(notebooks, texts, flags, out)
 
 
 @app.command()
@@ -362,9 +362,11 @@ def _report(totals: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, 
 
 
 def _guard(logs: list[str], site: Path | None, *targets: Path) -> None:
-    from casestudies.logs.guard import Guard
+    from casestudies.base.guard import Guard
+    from casestudies.logs.inputs import inputs_of
 
-    Guard(logs, site).check(*targets)
+    Guard(inputs_of(logs, site)).check(*targets)
+    changes.watch(*targets)
 
 
 def _with_workers(settings: list[str] | None, workers: str | None) -> list[str]:
@@ -418,10 +420,10 @@ def _as_text(totals: dict[str, Any]) -> str:
     return "\n".join(f"{label:<18}{value}" for label, value in lines)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being stopped cleans up as Ctrl-C does.
     try:
-        app()
+        app(arguments)
     except (InputError, NotebookFailed) as error:
         sys.exit(f"error: {error}")
     except OSError as error:

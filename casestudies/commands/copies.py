@@ -1,19 +1,23 @@
 """`casestudies init` and `casestudies students`: copies of the notebooks and docs, which never overwrite a file."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from casestudies.base.files import in_working_copy, shipped, workspace, writing_to
+from casestudies.base import changes
+from casestudies.base.files import in_working_copy, replacing, shipped, workspace
 from casestudies.errors import InputError
+from casestudies.presentation.provenance import FURTHER
 
 EXERCISE, SOLUTION, SELF_CHECK = "exercise", "solution", "self-check"
 SCORECARD_PAGES = [Path("figures", "claims.md"), Path("figures", "scorecard.md")]
 _STORED = "*STORED: the project's own results. `casestudies reproduce` replaces them with yours.*"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+_FURTHER_LINK = re.compile(rf"\[([^\[\]]+)\]\([\w./-]+{FURTHER}\.ipynb[^)]*\)")
 _PATTERNS = {"notebooks": "[!.]*.ipynb", "docs": "[!.]*.md"}
 
 
@@ -23,8 +27,15 @@ def course_files(prefer_own: bool) -> dict[Path, Path]:
     for kind, pattern in _PATTERNS.items():
         is_own = prefer_own and in_working_copy() and (workspace() / kind).is_dir()
         folder = workspace() / kind if is_own else shipped(kind)
-        files |= {Path(kind, path.name): path for path in sorted(folder.glob(pattern))}
+        paths = [path for path in sorted(folder.glob(pattern)) if not changes.is_saved_beside(path)]
+        files |= {Path(kind, path.name): path for path in paths}
     return files
+
+
+def class_files() -> dict[Path, Path]:
+    """What students get: the teacher's own files, without the further notebooks."""
+    files = course_files(prefer_own=True)
+    return {place: path for place, path in files.items() if not place.name.endswith(f"{FURTHER}.ipynb")}
 
 
 def read_notebook(path: Path) -> Any:
@@ -60,7 +71,7 @@ def write_working_copy(folder: Path) -> Path:
 def write_student_copy(folder: Path) -> Path:
     contents = {
         folder / place: _student_form(source) if source.suffix == ".ipynb" else source.read_bytes()
-        for place, source in course_files(prefer_own=True).items()
+        for place, source in class_files().items()
     }
     write_new_copy(contents | _stored_scorecard(folder))
     return folder / "notebooks"
@@ -87,6 +98,8 @@ def _student_form(path: Path) -> bytes:
     drop_widgets(notebook)
     notebook.cells = [cell for cell in notebook.cells if not has_tag(cell, SOLUTION)]
     for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = _FURTHER_LINK.sub(r"\1", cell.source)
         if cell.cell_type == "code" and (has_tag(cell, SELF_CHECK) or has_tag(cell, EXERCISE)):
             cell.outputs, cell.execution_count = [], None
         if has_tag(cell, SELF_CHECK):
@@ -104,14 +117,6 @@ def _write_missing(contents: dict[Path, bytes]) -> None:
         if parent.exists() and not parent.is_dir():
             raise InputError(f"{parent} is a file, but the copy needs a folder")
     for path, content in contents.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            file = path.open("xb")
-        except FileExistsError:
-            continue
-        try:
-            with writing_to(path), file:
-                file.write(content)
-        except BaseException:  # A second try would keep the fragment as the user's own.
-            path.unlink()
-            raise
+        if not os.path.lexists(path):
+            with replacing(path) as partial:
+                partial.write_bytes(content)

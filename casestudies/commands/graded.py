@@ -11,7 +11,7 @@ from casestudies.commands.copies import (
     EXERCISE,
     SELF_CHECK,
     SOLUTION,
-    course_files,
+    class_files,
     has_tag,
     read_notebook,
     write_new_copy,
@@ -30,7 +30,7 @@ _LOCAL_LINK = re.compile(r"\[([^\[\]]+)\]\((?!\w+:|#)[^)\s]+\)")
 
 def write_graded_course(folder: Path) -> Path:
     contents = {folder / "nbgrader_config.py": _CONFIGURATION.encode()}
-    for place, source in course_files(prefer_own=True).items():
+    for place, source in class_files().items():
         if place.suffix == ".ipynb":
             notebook = read_notebook(source)
             if any(has_tag(cell, EXERCISE) for cell in notebook.cells):

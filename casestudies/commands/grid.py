@@ -1,7 +1,6 @@
 """`casestudies reproduce --grid`: a run for each combination of values, and their tables joined."""
 
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,14 @@ from urllib.parse import quote
 import pandas as pd
 
 from casestudies.base.files import workspace, write_text
+from casestudies.base.guard import Guard
+from casestudies.base.staging import staging_in
 from casestudies.base.table_text import markdown_table, plain, spreadsheet_text
-from casestudies.commands.parameters import notebook_defaults, split_settings, typed_parameters
-from casestudies.commands.runner import reproduce, require_same_kind, study_notebooks
-from casestudies.commands.staging import move, publish, staging_in, uninterrupted
+from casestudies.commands.parameters import split_settings, typed_parameters
+from casestudies.commands.publishing import move_all, publish, uninterrupted
+from casestudies.commands.runner import Run, StudyNotebooks, reserve
 from casestudies.errors import InputError
-from casestudies.presentation.claims import COMBINED_FILES
-from casestudies.presentation.provenance import FORMAT, files_made, guard_for, write_record
+from casestudies.presentation.provenance import FORMAT, files_made, write_record
 
 _MOST_RUNS = 1000
 _LONGEST_FOLDER_NAME = 200
@@ -25,53 +25,54 @@ _Point = dict[str, str]
 
 
 def reproduce_grid(
-    studies: Sequence[str], settings: Sequence[str], grid: Sequence[str], out: Path | None, **flags: bool
-) -> Generator[Path, None, None]:
-    """Yield each run's folders as they finish, and then the joined claims and scorecard."""
-    fixed, axes = split_settings(settings), _axes(grid)
+    studies: Sequence[StudyNotebooks],
+    fixed: dict[str, str],
+    flags: Mapping[str, bool],
+    out: Path | None,
+    grid: Sequence[str],
+    needs_all: bool,
+) -> None:
+    """A study that lacks one of the grid's parameters is left out, or with `needs_all` refused."""
+    axes = _axes(grid)
     if both := sorted(fixed.keys() & axes.keys()):
         raise InputError(f"give {both[0]} either with -p or with --grid, not both")
     if "out" in fixed or "out" in axes:
         raise InputError("with --grid, name the folder with --out")
-    defaults = {study: notebook_defaults(notebook) for study, notebook in study_notebooks(studies).items()}
-    # A bad value is refused now, and not after the runs before it.
-    for name, values in axes.items():
-        typed_parameters({name: values[0]}, defaults)
-    chosen = {study: own for study, own in defaults.items() if axes.keys() <= own.keys()}
-    if not chosen or (studies and chosen != defaults):
-        lacking = next(study for study in defaults if study not in chosen)
-        raise InputError(f"{lacking} has no parameter {min(axes.keys() - defaults[lacking].keys())}")
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    typed = [typed_parameters(fixed | point, chosen) for point in points]
+    studies = _with_parameters(studies, {name: values[0] for name, values in axes.items()}, needs_all)
+    names = [study.name for study in studies]
     folder = out.expanduser() if out else workspace() / "build" / "grid"
-    runs = {folder / _folder_name(point): point for point in points}
-    inputs = {f"{number} {study} {name}": value for number, run in enumerate(typed) for study in run
-              for name, value in run[study].items()}  # fmt: skip
-    guard = guard_for(inputs)
-    guard.check(*runs, *(folder / name for name in [*chosen, *COMBINED_FILES]))
-
-    require_same_kind(folder, is_grid=True)
-
-    for place, point in runs.items():
-        varied = [f"{name}={value}" for name, value in point.items()]
-        with closing(reproduce(list(chosen), [*settings, *varied], place, **flags)) as finished:
-            yield from finished
+    combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    points = {folder / _folder_name(point): point for point in combinations}
+    # All are made first, so that a bad value is refused now, and not after the runs before it.
+    runs = [Run(studies, fixed | point, flags, place) for place, point in points.items()]
+    guard = Guard(source for run in runs for source in run.inputs)
+    guard.check(*points)
+    reserve(folder, names, guard, is_grid=True)
+    for run in runs:
+        run.execute()
 
     with staging_in(folder) as staging:
-        for study in chosen:
-            names = {name for run in runs for name in files_made(run / study) if name.endswith(".csv")}
-            for name in names:
-                _write(_joined(runs, Path(study, name)), staging / study / name)
-            write_record(staging / study, {"format": FORMAT, "study": study, "grid": axes, "parameters": fixed})
-        for name in ("claims.csv", "scorecard.csv"):
-            _write(_joined(runs, Path(name), list(chosen)), staging / name)
-        _write_pages(runs, list(chosen), staging)
+        parts = [(study.name, suffix) for study in studies for suffix in study.suffixes]
+        for study, suffix in parts:
+            record = {"format": FORMAT, "study": study, "grid": axes, "parameters": fixed}
+            _join_tables(points, study, suffix, record, staging / "tables" / (study + suffix))
+        _write_pages(points, names, staging / "pages")
         with uninterrupted():
-            for study in chosen:
-                publish(staging / study, folder / study, guard)
-            for name in COMBINED_FILES:
-                move(staging / name, folder / name)
-    yield from (folder / "claims.md", folder / "scorecard.csv")
+            for study, suffix in parts:
+                publish(staging / "tables" / (study + suffix), folder / study, guard, suffix)
+            move_all(staging / "pages", folder)
+    print(folder / "claims.md", folder / "scorecard.csv", sep="\n")
+
+
+def _with_parameters(studies: Sequence[StudyNotebooks], point: _Point, needs_all: bool) -> list[StudyNotebooks]:
+    """The studies that have each of these parameters in one of their notebooks."""
+    typed_parameters(point, {name: own for study in studies for name, own in study.defaults.items()})
+    lacking = {study.name: set(point).difference(*study.defaults.values()) for study in studies}
+    chosen = [study for study in studies if not lacking[study.name]]
+    for study, names in lacking.items():
+        if names and (needs_all or not chosen):
+            raise InputError(f"{study} has no parameter {min(names)}")
+    return chosen
 
 
 def _axes(grid: Sequence[str]) -> dict[str, list[str]]:
@@ -93,6 +94,15 @@ def _folder_name(point: _Point) -> str:
     return name
 
 
+def _join_tables(runs: Mapping[Path, _Point], study: str, suffix: str, record: dict[str, Any], folder: Path) -> None:
+    """Those of one notebook."""
+    names = {name for run in runs for name in files_made(run / study, suffix) if name.endswith(".csv")}
+    for name in names:
+        _write(_joined(runs, Path(study, name)), folder / name)
+    if names:
+        write_record(folder, record, suffix)
+
+
 def _joined(runs: Mapping[Path, _Point], table: Path, studies: list[str] | None = None) -> pd.DataFrame:
     """Cells are copied as text, so that joining changes none."""
     parts = []
@@ -111,6 +121,8 @@ def _write(table: pd.DataFrame, path: Path) -> None:
 
 
 def _write_pages(runs: Mapping[Path, _Point], studies: list[str], folder: Path) -> None:
+    for name in ("claims.csv", "scorecard.csv"):
+        _write(_joined(runs, Path(name), studies), folder / name)
     verdicts: dict[str, Any] = {}
     links = ""
     for run, point in runs.items():

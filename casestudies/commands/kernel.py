@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
 from typing import Any
 
@@ -18,18 +20,22 @@ from casestudies.base.notes import NOTE
 from casestudies.errors import InputError, NotebookFailed
 
 _USER_MISTAKES = {"InputError", "LogUnavailable", "TooFewValues"}
+_GRACE_SECONDS = 8
 
 
 class Execution:
-    """One notebook's run, which another thread can end."""
+    """One notebook's run, which another thread can end. Of the parameters, the result has only those `shown`."""
 
-    def __init__(self, notebook: Any, label: str) -> None:
-        self._notebook, self._label = notebook, label
+    def __init__(
+        self, notebook: Any, label: str, parameters: Mapping[str, Any], shown: Mapping[str, Any] | None = None
+    ) -> None:
+        self._notebook, self.label = notebook, label
+        self._parameters, self._shown = dict(parameters), dict(shown or {})
         self._kernel_pid: int | None = None
         self._is_stopped = False
 
-    def run(self, parameters: dict[str, Any], recorded: dict[str, Any]) -> Any:
-        """The executed notebook, showing only the `recorded` parameters. Its standard error is passed on."""
+    def run(self) -> Any:
+        """The executed notebook. Its standard error is passed on."""
         # After Ctrl-C, asyncio would log the abandoned cell's whole traceback.
         for name in ("papermill", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -39,11 +45,11 @@ class Execution:
                 executed = papermill.execute_notebook(
                     self._notebook,
                     None,
-                    parameters=parameters,
+                    parameters=self._parameters,
                     kernel_name="python3",
                     language="python",
                     kernel_manager_class=self._manager(scratch),
-                    progress_bar={"desc": self._label, "mininterval": 0.1 if sys.stderr.isatty() else 10},
+                    progress_bar={"desc": self.label, "mininterval": 0.1 if sys.stderr.isatty() else 10},
                     stderr_file=sys.stderr,
                     request_save_on_cell_execute=False,
                     record_timing=False,
@@ -51,14 +57,14 @@ class Execution:
             except papermill.PapermillExecutionError as error:
                 raise self._explained(error) from error
             except DeadKernelError as error:
-                raise NotebookFailed(f"{self._label}: the kernel was killed, or ran out of memory") from error
+                raise NotebookFailed(f"{self.label}: the kernel was killed, or ran out of memory") from error
             finally:
                 self.stop(at_once=True)  # A dead kernel leaves its workers behind.
                 self._kernel_pid = None
         for output in (output for cell in executed.cells for output in cell.get("outputs", [])):
             if text := output.get("metadata", {}).pop(NOTE, None):
                 print(text, file=sys.stderr)
-        return _cleaned(executed, recorded)
+        return _cleaned(executed, self._shown)
 
     def stop(self, at_once: bool = False) -> None:
         """Interrupt the kernel and its workers, which lets it cancel its Slurm jobs; or kill them."""
@@ -95,8 +101,35 @@ class Execution:
         if error.ename in _USER_MISTAKES:
             return InputError(error.evalue)
         if error.ename == "KeyboardInterrupt":
-            return NotebookFailed(f"{self._label}: the kernel was interrupted")
-        return NotebookFailed(f"{self._label}: cell {error.exec_count} failed with {error.ename}: {error.evalue}")
+            return NotebookFailed(f"{self.label}: the kernel was interrupted")
+        return NotebookFailed(f"{self.label}: cell {error.exec_count} failed with {error.ename}: {error.evalue}")
+
+
+def run_groups(
+    groups: Mapping[str, Sequence[Execution]], kernels: int
+) -> Generator[tuple[str, dict[str, Any]], None, None]:
+    """Run each group in its order, and yield its name and its notebooks by label. A failure or Ctrl-C ends them all."""
+
+    def run_in_order(group: Sequence[Execution]) -> dict[str, Any]:
+        return {execution.label: execution.run() for execution in group}
+
+    executions = [execution for group in groups.values() for execution in group]
+    with ThreadPoolExecutor(kernels) as threads:
+        futures = {}
+        try:
+            for name, group in groups.items():
+                futures[threads.submit(run_in_order, group)] = name
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+        finally:
+            begun = [future for future in futures if not future.cancel()]
+            try:
+                for execution in executions:
+                    execution.stop()
+                wait(begun, _GRACE_SECONDS)
+            finally:
+                for execution in executions:
+                    execution.stop(at_once=True)
 
 
 def _cleaned(notebook: Any, parameters: dict[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import ast
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from casestudies.errors import InputError, unknown
@@ -32,15 +32,15 @@ def split_settings(settings: Iterable[str], flag: str = "-p", form: str = "NAME=
     return texts
 
 
-def typed_parameters(texts: dict[str, str], defaults: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """For each study, the settings that it has, with the types of its defaults. One that no study has is an error."""
-    known = dict.fromkeys(name for study in defaults.values() for name in study)
+def typed_parameters(texts: Mapping[str, str], defaults: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """For each notebook, the settings that it has, with the types of its defaults. One that none has is an error."""
+    known = dict.fromkeys(name for own in defaults.values() for name in own)
     for name in texts:
         if name not in known:
             raise unknown("parameter", name, known)
     return {
-        study: {name: _typed(name, text, own[name]) for name, text in texts.items() if name in own}
-        for study, own in defaults.items()
+        notebook: {name: _typed(name, text, own[name]) for name, text in texts.items() if name in own}
+        for notebook, own in defaults.items()
     }
 
 

@@ -1,7 +1,6 @@
 """`casestudies reproduce` and `report`: run notebooks, and replace their outputs only when they have finished."""
 
-from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,9 @@ import nbformat
 from joblib import cpu_count
 
 from casestudies.advice.web_page import web_page
+from casestudies.base import changes
 from casestudies.base.files import (
+    files_in,
     in_checkout,
     in_working_copy,
     is_shipped_study,
@@ -19,25 +20,24 @@ from casestudies.base.files import (
     workspace,
     write_text,
 )
+from casestudies.base.guard import Guard
+from casestudies.base.staging import staging_in
+from casestudies.base.sweeps import checked_workers
 from casestudies.commands.copies import course_files, has_tag, read_notebook
-from casestudies.commands.kernel import Execution
+from casestudies.commands.kernel import Execution, run_groups
 from casestudies.commands.parameters import notebook_defaults, split_settings, typed_parameters
-from casestudies.commands.staging import move, move_all, publish, staging_in, uninterrupted
+from casestudies.commands.publishing import move_all, publish, uninterrupted
 from casestudies.errors import InputError, unknown
 from casestudies.presentation.claims import COMBINED_FILES, write_combined
-from casestudies.presentation.provenance import guard_for, read_record
+from casestudies.presentation.provenance import FURTHER, SUFFIXES, named_inputs, read_record
 from casestudies.presentation.real_logs import RESULTS_FOLDER
 from casestudies.sites.published import claims_path
-from casestudies.sweeps.workers import checked_workers
 
 STUDIES = ["nas", "trestles", "scc", "newcastle", "wrapping"]
 _GUIDES = ["index", "primer", "project"]  # Refreshed after the studies, whose scorecard the index shows.
 _QUICK_KERNELS = 2  # A full study runs alone: its sweeps fill the cores, and two would need twice the memory.
-_GRACE_SECONDS = 8
 # On the results that a `default-run` cell states.
 _WITHOUT_EFFECT = {"workers", "offline", "strict", "table_formats", "figure_formats"}
-
-_Run = tuple[Any, dict[str, Any], dict[str, Any]]  # A notebook, its parameters, and those that its saved copy shows.
 
 
 def all_studies() -> list[str]:
@@ -46,118 +46,156 @@ def all_studies() -> list[str]:
     return STUDIES + [name for name in own if name not in STUDIES and claims_path(name).exists()]
 
 
-def study_notebooks(studies: Sequence[str]) -> dict[str, Any]:
-    """Those of the studies named, or else of all."""
-    known = all_studies()
-    for study in studies:
-        if study not in known:
-            needs = (
-                f"A study of your own needs notebooks/{study}.ipynb and data/published/{study}.toml in a working copy"
-            )
-            raise InputError(f"{unknown('study', study, known)}. {needs}")
-    return {study: _notebook(study) for study in studies or known}
+class StudyNotebooks:
+    """A study's lecture and, if one lies beside that, its further notebook. They are read once, and kept by name."""
+
+    def __init__(self, study: str, papers_only: bool) -> None:
+        if study not in (known := all_studies()):
+            needs = f"notebooks/{study}.ipynb and data/published/{study}.toml in a working copy"
+            raise InputError(f"{unknown('study', study, known)}. A study of your own needs {needs}")
+        self.name = study
+        self.suffixes = [""] if papers_only else SUFFIXES  # Of the notebooks whose earlier outputs a run replaces.
+        paths = [_notebook_path(study).with_stem(study + suffix) for suffix in self.suffixes]
+        self.notebooks = {path.stem: _read(path) for path in paths if path.exists()}
+        self.defaults = {name: notebook_defaults(notebook) for name, notebook in self.notebooks.items()}
+
+
+class Run:
+    """The studies with one setting of the parameters, into one folder. Making it checks those, and writes nothing."""
+
+    def __init__(
+        self, studies: Sequence[StudyNotebooks], texts: Mapping[str, str], flags: Mapping[str, bool], out: Path | None
+    ) -> None:
+        self._studies = {study.name: study for study in studies}
+        self._flags = {name: True for name, is_set in flags.items() if is_set}
+        self._is_default = not (texts.keys() - {"workers"} or flags["quick"] or out)
+        self._refreshes_checkout = self._is_default and in_checkout()
+        self.folder = out.expanduser() if out else workspace() / ("figures" if self._is_default else "build")
+        defaults = {name: own for study in studies for name, own in study.defaults.items()}
+        self._given = typed_parameters(texts, defaults)
+        workers = checked_workers(next((own["workers"] for own in self._given.values() if "workers" in own), None))
+        self._kernels = min(_QUICK_KERNELS, cpu_count(), workers) if flags["quick"] and isinstance(workers, int) else 1
+        self.inputs = [each for name, given in self._given.items() for each in named_inputs(defaults[name] | given)]
+        self._guard = Guard(self.inputs)
+        reserve(self.folder, list(self._studies), self._guard, is_grid=False)
+        changes.watch(*(study_data(study, "stored", study) for study in self._studies))
+
+    def execute(self) -> None:
+        """Print each study's folder once that is complete."""
+        with staging_in(self.folder) as staging:
+            groups = {
+                study.name: [self._execution(name, notebook, staging) for name, notebook in study.notebooks.items()]
+                for study in self._studies.values()
+            }
+            with closing(run_groups(groups, self._kernels)) as finished:
+                for study, executed in finished:
+                    _require_own_files(staging, study)
+                    with uninterrupted():
+                        self._publish(self._studies[study], executed, staging)
+                    print(self.folder / study, flush=True)
+        if self._refreshes_checkout:
+            self._refresh_guides()
+
+    def _execution(self, name: str, notebook: Any, staging: Path) -> Execution:
+        given = self._given[name] | self._flags
+        if given.keys() - _WITHOUT_EFFECT:
+            cells = [cell for cell in notebook.cells if not has_tag(cell, "default-run")]
+            notebook = nbformat.from_dict({**notebook, "cells": cells})
+        # Starting workers would take longer than a quick study's sweeps.
+        serial = {"workers": 1} if "quick" in self._flags else {}
+        # A refreshed notebook is its own source, and must not keep this run's --offline or --strict.
+        shown = {} if self._refreshes_checkout else given
+        return Execution(notebook, name, serial | given | {"out": str(staging / name)}, shown)
+
+    def _publish(self, study: StudyNotebooks, executed: Mapping[str, Any], staging: Path) -> None:
+        for suffix in study.suffixes:
+            name = study.name + suffix
+            made = staging / name / study.name
+            if name in executed:
+                _save(executed[name], shipped("notebooks") if self._refreshes_checkout else made, name)
+            if self._refreshes_checkout or (self._is_default and not is_shipped_study(study.name)):
+                move_all(made / RESULTS_FOLDER, study_data(study.name, "stored", study.name))
+            publish(made, self.folder / study.name, self._guard, suffix)
+        pages = [self.folder / name for name in COMBINED_FILES]
+        if all(map(changes.has_changed, pages)):  # By another study's run, whose rows the new pages will have too.
+            for page in pages:
+                changes.accept(page)
+        write_combined(self.folder, all_studies(), fill_in=self._is_default and in_working_copy())
+
+    def _refresh_guides(self) -> None:
+        groups = {
+            name: [Execution(_read(_notebook_path(name)), name, self._flags if name == "project" else {})]
+            for name in _GUIDES
+        }
+        with closing(run_groups(groups, self._kernels)) as finished:
+            for name, executed in finished:
+                _save(executed[name], shipped("notebooks"), name)
 
 
 def reproduce(
-    studies: Sequence[str], settings: Sequence[str], out: Path | None, *, quick: bool, offline: bool, strict: bool
-) -> Generator[Path, None, None]:
-    """Run the studies, and yield each one's folder once that is complete."""
-    notebooks = study_notebooks(studies)
-    texts = split_settings(settings)
-    is_default = not (texts.keys() - {"workers"} or quick or out)
+    studies: Sequence[StudyNotebooks], texts: dict[str, str], flags: Mapping[str, bool], out: Path | None
+) -> None:
     if "out" in texts:
         if out is not None:
             raise InputError("give either --out or -p out=..., not both")
         out = Path(texts.pop("out"))
-    parameters = typed_parameters(texts, {study: notebook_defaults(nb) for study, nb in notebooks.items()})
-    workers = checked_workers(next(iter(parameters.values())).get("workers"))
-    flags = {name: True for name, on in [("quick", quick), ("offline", offline), ("strict", strict)] if on}
-    folder = out.expanduser() if out else workspace() / ("figures" if is_default else "build")
-    refreshes_checkout = is_default and in_checkout()
-    kernels = min(_QUICK_KERNELS, cpu_count(), workers) if quick and isinstance(workers, int) else 1
-    # Starting workers would take longer than a quick study's sweeps.
-    serial = {"workers": 1} if quick and "workers" not in texts else {}
-    guards = {study: guard_for(notebook_defaults(notebooks[study]) | parameters[study]) for study in notebooks}
-    for study, guard in guards.items():
-        guard.check(folder / study, *(folder / name for name in COMBINED_FILES))
-
-    require_same_kind(folder, is_grid=False)
-
-    with staging_in(folder) as staging:
-        runs: dict[str, _Run] = {}
-        for study, notebook in notebooks.items():
-            given = parameters[study] | flags
-            if given.keys() - _WITHOUT_EFFECT:
-                notebook.cells = [cell for cell in notebook.cells if not has_tag(cell, "default-run")]
-            # A refreshed notebook is its own source, and must not keep this run's --offline or --strict.
-            runs[study] = notebook, given | serial | {"out": str(staging)}, {} if refreshes_checkout else given
-        with closing(_executed(runs, kernels)) as finished:
-            for study, executed in finished:
-                made = staging / study
-                write_text(made / f"{study}.ipynb", nbformat.writes(executed) + "\n")
-                with uninterrupted():
-                    if refreshes_checkout:
-                        move(made / f"{study}.ipynb", shipped("notebooks", f"{study}.ipynb"))
-                    if refreshes_checkout or (is_default and not is_shipped_study(study)):
-                        move_all(made / RESULTS_FOLDER, study_data(study, "stored", study))
-                    publish(made, folder / study, guards[study])
-                    write_combined(folder, all_studies(), fill_in=is_default and in_working_copy())
-                yield folder / study
-    if refreshes_checkout:
-        guides: dict[str, _Run] = {name: (_notebook(name), flags if name == "project" else {}, {}) for name in _GUIDES}
-        for name, executed in _executed(guides, kernels):
-            write_text(shipped("notebooks", f"{name}.ipynb"), nbformat.writes(executed) + "\n")
+    run = Run(studies, texts, flags, out)
+    run.execute()
+    print(run.folder / "claims.md", run.folder / "scorecard.md", sep="\n")
 
 
-def require_same_kind(folder: Path, is_grid: bool) -> None:
-    """A grid's joined tables and a single run's tables have the same names."""
-    for study in all_studies():
+def reserve(folder: Path, studies: Sequence[str], guard: Guard, is_grid: bool) -> None:
+    """Check the places that a run or a grid will write to, and watch them."""
+    targets = [folder / name for name in [*studies, *COMBINED_FILES]]
+    guard.check(*targets)
+    changes.watch(*targets)
+    for study in all_studies():  # A grid's joined tables and a single run's tables have the same names.
         if (record := read_record(folder / study)) and ("grid" in record) != is_grid:
             raise InputError(f"{folder} holds {'a single run' if is_grid else 'a grid'} of {study}; name another --out")
 
 
 def report(parameters: dict[str, Any], settings: Sequence[str], folder: Path) -> Path:
     """Run the operator's notebook, and return the page made of it."""
-    notebook = _notebook("report")
+    notebook = _read(_notebook_path("report"))
     defaults = {name: value for name, value in notebook_defaults(notebook).items() if name not in {*parameters, "out"}}
     parameters = parameters | typed_parameters(split_settings(settings), {"report": defaults})["report"]
     checked_workers(parameters.get("workers"))
-    guard = guard_for(parameters)
-    guard.check(folder, folder / "report", folder / "report.html")
+    guard, page = Guard(named_inputs(parameters)), folder / "report.html"
+    guard.check(folder, folder / "report", page)
+    changes.watch(folder / "report", page)
     with staging_in(folder) as staging:
-        ((_, executed),) = _executed({"report": (notebook, parameters | {"out": str(staging)}, {})}, 1)
-        write_text(staging / "report.html", web_page(executed, "Scheduling report"))
+        execution = Execution(notebook, "report", parameters | {"out": str(staging)})
+        ((_, executed),) = run_groups({"report": [execution]}, 1)
+        text = web_page(executed["report"], "Scheduling report")
         with uninterrupted():
+            write_text(page, text)
             publish(staging / "report", folder / "report", guard)
-            move(staging / "report.html", folder / "report.html")
-    return folder / "report.html"
+    return page
 
 
-def _notebook(name: str) -> Any:
+def _require_own_files(staging: Path, study: str) -> None:
+    """The two notebooks share a folder, where one's file would replace the other's."""
+    first, second = (files_in(staging / (study + suffix) / study) for suffix in SUFFIXES)
+    if both := [name for name in first if name in second and first[name].read_bytes() != second[name].read_bytes()]:
+        raise InputError(
+            f"{study}.ipynb and {study}{FURTHER}.ipynb both save {', '.join(both)}. "
+            f"The second needs names of its own, and Study({study!r}, globals(), further=True)"
+        )
+
+
+def _notebook_path(name: str) -> Path:
     """The reader's own copy, as `casestudies init` makes it, comes before the package's."""
     place = Path("notebooks", f"{name}.ipynb")
-    notebook = read_notebook(path := course_files(prefer_own=True).get(place, shipped(*place.parts)))
+    return course_files(prefer_own=True).get(place, shipped(*place.parts))
+
+
+def _read(path: Path) -> Any:
+    changes.watch(path)
+    notebook = read_notebook(path)
     if not any(has_tag(cell, "parameters") for cell in notebook.cells):
         raise InputError(f"{path} has no cell tagged 'parameters'")
     return notebook
 
 
-def _executed(runs: Mapping[str, _Run], kernels: int) -> Generator[tuple[str, Any], None, None]:
-    """Yield each name and executed notebook as it finishes. A failure or Ctrl-C ends the others."""
-    executions = {name: Execution(run[0], name) for name, run in runs.items()}
-    with ThreadPoolExecutor(kernels) as threads:
-        futures = {}
-        try:
-            for name, (_, parameters, recorded) in runs.items():
-                futures[threads.submit(executions[name].run, parameters, recorded)] = name
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            begun = [future for future in futures if not future.cancel()]
-            try:
-                for execution in executions.values():
-                    execution.stop()
-                wait(begun, _GRACE_SECONDS)
-            finally:
-                for execution in executions.values():
-                    execution.stop(at_once=True)
+def _save(notebook: Any, folder: Path, name: str) -> None:
+    write_text(folder / f"{name}.ipynb", nbformat.writes(notebook) + "\n")

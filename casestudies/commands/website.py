@@ -14,6 +14,7 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from casestudies.base.changes import watch
 from casestudies.base.files import shipped, workspace
 from casestudies.commands.copies import (
     SCORECARD_PAGES,
@@ -25,6 +26,7 @@ from casestudies.commands.copies import (
     read_notebook,
 )
 from casestudies.commands.kernel import Execution
+from casestudies.commands.publishing import move_all
 from casestudies.errors import InputError
 
 _MARK = ".casestudies-site"
@@ -74,6 +76,7 @@ def write_site(out: Path) -> Path:
         raise InputError(f'the site needs {", ".join(missing)}; in the project\'s folder, run: pip install ".[site]"')
     if out.exists() and not (out.is_dir() and ((out / _MARK).exists() or not any(out.iterdir()))):
         raise InputError(f"{out} is neither an empty folder nor an earlier site; name a new folder")
+    watch(out)
     with tempfile.TemporaryDirectory() as scratch:
         source, built = Path(scratch, "source"), Path(scratch, "html")
         _stage(source)
@@ -84,7 +87,7 @@ def write_site(out: Path) -> Path:
         (built / ".nojekyll").touch()  # GitHub Pages would drop the folders that begin with an underscore.
         out.mkdir(parents=True, exist_ok=True)
         (out / _MARK).touch()
-        shutil.copytree(built, out, dirs_exist_ok=True)
+        move_all(built, out)
     return out / "index.html"
 
 
@@ -118,7 +121,7 @@ def _worked_report(notebook: Any) -> Any:
     example = shipped("data", "example")
     files = {"logs": [str(example / "jobs.txt.gz")], "site": str(example / "site.toml")}
     with tempfile.TemporaryDirectory() as out:
-        executed = Execution(notebook, "worked report").run(files | {"out": out, "workers": 1, "cache": False}, {})
+        executed = Execution(notebook, "worked report", files | {"out": out, "workers": 1, "cache": False}).run()
     executed.cells[0] = new_markdown_cell(_WORKED_REPORT)
     for output in (output for cell in executed.cells for output in cell.get("outputs", [])):
         if text := output.get("data", {}).get("text/markdown"):
@@ -182,7 +185,7 @@ def _with_links(text: str, page: Path, pages: dict[Path, Path], source: Path) ->
         name = f"{target}.txt" if target.suffix in (".md", ".rst", ".ipynb") else target
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found[0], source / name)
-        return link[0].replace(f"({link[2]}", f"({link[2]}{'.txt' * (name != target)}")
+        return link[0] if name == target else link[0].replace(f"({link[2]}", f"({link[2]}.txt")
 
     parts = re.split(r"(?ms)(^```.*?^```)", text)
     return "".join(part if part.startswith("```") else _LINK.sub(settle, part) for part in parts)

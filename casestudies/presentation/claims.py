@@ -10,7 +10,7 @@ import pandas as pd
 from casestudies.base.files import shipped, write_text
 from casestudies.base.table_text import markdown_table, plain, read_csv, write_csv
 from casestudies.errors import InputError
-from casestudies.presentation.provenance import read_record
+from casestudies.presentation.provenance import read_record, scorecard_files
 from casestudies.presentation.verdicts import VERDICTS
 from casestudies.sites.published import read_published
 
@@ -184,7 +184,8 @@ def numbers_markdown(scorecard: pd.DataFrame) -> str:
 
 
 def read_scorecard(folder: Path) -> pd.DataFrame:
-    return read_csv(folder / "scorecard.csv", ["published", "stored", "note"])
+    tables = [read_csv(path, ["published", "stored", "note"]) for path in scorecard_files(folder)]
+    return pd.concat(tables, ignore_index=True)
 
 
 def stored_scorecard(study: str) -> pd.DataFrame | None:
@@ -202,7 +203,7 @@ def write_combined(folder: Path, studies: list[str], fill_in: bool = False) -> N
     """
     tables, cautions = [], {}
     for study in studies:
-        if (folder / study / "scorecard.csv").exists():
+        if scorecard_files(folder / study):
             tables.append(read_scorecard(folder / study))
             cautions[study] = _QUICK * bool(read_record(folder / study).get("parameters", {}).get("quick"))
         elif fill_in and (stored := stored_scorecard(study)) is not None:

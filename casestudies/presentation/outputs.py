@@ -1,5 +1,6 @@
 """Save a study's figures and tables, and show them in the notebook."""
 
+import stat
 import textwrap
 from collections.abc import Mapping, Sequence
 from io import BytesIO
@@ -12,15 +13,15 @@ from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 from casestudies.base.files import replacing, workspace, write_text
-from casestudies.base.leftovers import remove_abandoned
-from casestudies.base.notes import note
+from casestudies.base.guard import Guard
+from casestudies.base.staging import remove_abandoned
 from casestudies.base.table_text import latex_table, markdown_table, write_csv
 from casestudies.errors import unknown
 from casestudies.logs.archive import catalogue
-from casestudies.logs.guard import Guard
 from casestudies.presentation.provenance import (
+    FURTHER,
     files_made,
-    guard_for,
+    named_inputs,
     parameters_in,
     read_record,
     run_record,
@@ -54,6 +55,8 @@ class Outputs:
 
     Tables are CSV, and also any of `table_formats`: md and tex. Figures are PNG, and also any of `figure_formats`: pdf
     and svg. Those are for a paper, so their caption is in a text file and not on the image.
+
+    The notebook STUDY_further.ipynb says `further=True`. It shares the folder, and its record is run_further.json.
     """
 
     def __init__(
@@ -62,8 +65,11 @@ class Outputs:
         out: str | Path | None = None,
         table_formats: str | Sequence[str] = (),
         figure_formats: str | Sequence[str] = (),
+        further: bool = False,
     ) -> None:
         self.study = study
+        self.suffix = FURTHER if further else ""
+        self._private_modes: dict[Path, int] = {}
         self._donors: dict[str, str] = {}
         self._record: dict[str, Any] = {}
         self._guard = Guard()
@@ -74,34 +80,36 @@ class Outputs:
     def record(self, namespace: Mapping[str, Any], hide_names: bool = False) -> None:
         """Save run.json, from `globals()` once the parameters are settled.
 
-        What a run with other parameters or inputs saved in the folder is removed, so that it can't pass for this one's.
+        What the notebook saved with other parameters or inputs is removed, so that it can't pass for this run's.
         """
-        parameters = parameters_in(self.study, namespace, hide_names)
-        self._guard = guard_for(parameters)
-        self._guard.check(self.folder / "run.json")
+        parameters = parameters_in(self.study + self.suffix, namespace, hide_names)
+        self._guard = Guard(named_inputs(parameters))
+        self._guard.check(record_path := self.folder / f"run{self.suffix}.json")
         record = run_record(self.study, parameters, hide_names)
         self._donors = {log.name: log.donor for log in catalogue() if log.sha256_of_text in record["sha256"].values()}
         remove_abandoned(self.folder.parent)
-        earlier = read_record(self.folder)
-        if earlier and any(earlier.get(key) != record[key] for key in ("parameters", "sha256")):
-            self._remove_earlier_run(earlier)
-        self._record = record | {"files": sorted({"run.json", *files_made(self.folder)})}
-        write_record(self.folder, self._record)
+        earlier = read_record(self.folder, self.suffix)
+        if any(earlier.get(key) != record[key] for key in ("parameters", "sha256")):
+            self._remove_earlier_run(record_path)
+        self._record = record | {"files": sorted({record_path.name, *files_made(self.folder, self.suffix)})}
+        write_record(self.folder, self._record, self.suffix)
 
-    def _remove_earlier_run(self, earlier: Mapping[str, Any]) -> None:
-        for path in files_made(self.folder).values():
+    def _remove_earlier_run(self, record_path: Path) -> None:
+        for path in files_made(self.folder, self.suffix).values():
             # An executed notebook may be the very one that is open.
-            if path.name != "run.json" and path.suffix != ".ipynb" and not self._guard.is_input(path):
+            if path != record_path and path.suffix != ".ipynb" and not self._guard.is_input(path):
+                if not (mode := path.stat().st_mode) & stat.S_IROTH:
+                    self._private_modes[path] = stat.S_IMODE(mode)
                 path.unlink()
-        if "files" not in earlier:
-            note(f"note: {self.folder} may hold figures of an earlier run that didn't list them")
 
     def path(self, name: str) -> Path:
         """Where to save a file of this run. It is listed in run.json, and is never one of the run's inputs."""
         self._guard.check(path := self.folder / name)
         if self._record and name not in self._record["files"]:
             self._record["files"] = sorted([*self._record["files"], name])
-            write_record(self.folder, self._record)
+            write_record(self.folder, self._record, self.suffix)
+        if mode := self._private_modes.pop(path, None):
+            path.touch(mode)  # Its writer keeps the mode that it finds.
         return path
 
     def figure(self, name: str, figure: Figure, numbers: pd.DataFrame, *, title: str, data: str) -> None:

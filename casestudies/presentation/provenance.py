@@ -2,6 +2,7 @@
 
 import json
 import platform
+import symtable
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import version
@@ -9,13 +10,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from casestudies.base.files import sha256, study_data, write_text
-from casestudies.logs.guard import Guard
+from casestudies.base.files import files_in, sha256, shipped, study_data, workspace, write_text
+from casestudies.logs.inputs import inputs_of
 from casestudies.logs.sources import archive_entry
-from casestudies.presentation.declared import parameter_names
 from casestudies.sites.ensembles.models import own_model_path
 
 FORMAT = 1
+FURTHER = "_further"
+SUFFIXES = ["", FURTHER]  # In the names of a study's two notebooks, and of each one's run.json and scorecard.csv.
 _LIBRARIES = ["casestudies", "numpy", "pandas", "scipy", "numba", "statsmodels", "matplotlib", "seaborn", "papermill"]
 _WITHOUT_EFFECT = {"out", "workers"}  # On any result. They would only put paths and addresses in the record.
 
@@ -39,9 +41,9 @@ def run_record(study: str, parameters: dict[str, Any], hide_names: bool) -> dict
     return {"format": FORMAT, "study": study, "parameters": parameters, "sha256": inputs, "versions": versions()}
 
 
-def parameters_in(study: str, namespace: Mapping[str, Any], hide_names: bool) -> dict[str, Any]:
+def parameters_in(notebook: str, namespace: Mapping[str, Any], hide_names: bool) -> dict[str, Any]:
     """Of a notebook's variables, those of its parameters cell. Without such a cell, all plain lower-case ones."""
-    declared = parameter_names(study, namespace) if "__name__" in namespace or hide_names else set()
+    declared = _parameter_names(notebook) if "__name__" in namespace or hide_names else set()
     names = declared or {name for name in namespace if name.islower() and not name.startswith("_")}
     return {
         name: _as_json(value)
@@ -50,30 +52,49 @@ def parameters_in(study: str, namespace: Mapping[str, Any], hide_names: bool) ->
     }
 
 
-def guard_for(parameters: Mapping[str, Any]) -> Guard:
-    """The guard of the logs and files that a notebook's parameters name."""
+def _parameter_names(notebook: str) -> set[str]:
+    """What the parameters cell sets, as it was last saved. A kernel doesn't see its notebook's tags."""
+    for root in (workspace(), shipped()):
+        with suppress(OSError, ValueError, KeyError, SyntaxError):
+            cells = json.loads((root / "notebooks" / f"{notebook}.ipynb").read_bytes())["cells"]
+            sources = ["".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+            symbols = symtable.symtable("\n".join(sources), notebook, "exec").get_symbols()
+            return {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+    return set()
+
+
+def named_inputs(parameters: Mapping[str, Any]) -> Iterator[tuple[Path, str]]:
+    """For a `Guard`: the logs and files that a notebook's parameters name."""
     values = [value for name, value in parameters.items() if name not in {*_WITHOUT_EFFECT, "site"}]
     site = parameters.get("site")
     logs = [source for value in values for source in _sources(_as_json(value))]
-    return Guard(logs, site if isinstance(site, str | PathLike) else None)
+    return inputs_of(logs, site if isinstance(site, str | PathLike) else None)
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    """The folder's run.json, or nothing if it has none that can be read."""
+def read_record(folder: Path, suffix: str = "") -> dict[str, Any]:
+    """A notebook's run.json, or nothing if the folder has none that can be read."""
     with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / "run.json").read_bytes()))
+        return dict(json.loads((folder / f"run{suffix}.json").read_bytes()))
     return {}
 
 
-def write_record(folder: Path, record: Mapping[str, Any]) -> None:
-    write_text(folder / "run.json", json.dumps(record, indent=1) + "\n")
+def write_record(folder: Path, record: Mapping[str, Any], suffix: str = "") -> None:
+    write_text(folder / f"run{suffix}.json", json.dumps(record, indent=1) + "\n")
 
 
-def files_made(folder: Path) -> dict[str, Path]:
-    """The files in the folder that its run.json lists, by their names there."""
-    listed = read_record(folder).get("files")
-    present = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    return {name: path for name, path in present.items() if isinstance(listed, list) and name in listed}
+def files_made(folder: Path, suffix: str = "") -> dict[str, Path]:
+    """The files in the folder that this notebook's record lists and the other's doesn't, by their names there."""
+    listed = {each: files for each in SUFFIXES if isinstance(files := read_record(folder, each).get("files"), list)}
+    return {
+        name: path
+        for name, path in files_in(folder).items()
+        if [each for each, files in listed.items() if name in files] == [suffix]
+    }
+
+
+def scorecard_files(folder: Path) -> list[Path]:
+    """The scorecards that a study's notebooks have left in its folder, the lecture's first."""
+    return [path for suffix in SUFFIXES if (path := folder / f"scorecard{suffix}.csv").exists()]
 
 
 def log_list(names: Any) -> list[str]:

@@ -31,11 +31,12 @@ class Study(Outputs):
 
     It reads those of these parameters that the notebook has: `seed`, `workers`, `members` and `ensemble_folder`;
     `logs`, `cores`, `timezone`, `site`, `offline` and `strict`; `out`, `table_formats` and `figure_formats`.
+    The notebook STUDY_further.ipynb says `further=True`.
     """
 
-    def __init__(self, name: str, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, parameters: Mapping[str, Any], further: bool = False) -> None:
         formats = [parameters.get(f"{kind}_formats", ()) for kind in ("table", "figure")]
-        super().__init__(name, parameters.get("out"), *formats)
+        super().__init__(name, parameters.get("out"), formats[0], formats[1], further)
         self._parameters = dict(parameters)
         self._logs: list[RealLogs] = []
         self.card = Scorecard(name)
@@ -122,7 +123,7 @@ class Study(Outputs):
 
     def show_claims(self) -> None:
         """Save the scorecard, and show a line for each claim."""
-        self.table("scorecard", numbers := self.card.table(), show=False)
+        self.table(f"scorecard{self.suffix}", numbers := self.card.table(), show=False)
         if (is_rough := numbers.members.notna() & numbers.statement.isin(self._stored_verdicts.index)).any():
             say("*The ensemble's numbers and verdicts below are STORED: those of the project's full run.*")
             stored = self._stored_verdicts.loc[numbers.statement[is_rough]].set_axis(numbers.index[is_rough])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casestudies.base.sweeps import Workers, sweep
 from casestudies.cluster import cluster_of
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.estimators.intervals import interval_around
@@ -17,8 +18,6 @@ from casestudies.logs import read_log
 from casestudies.metadata import Metadata
 from casestudies.simulators.replay import named_policy, simulate
 from casestudies.simulators.site_rules import WITHOUT_LIMITS, runs_on_nodes
-from casestudies.sweeps import sweep
-from casestudies.sweeps.workers import Workers
 
 
 def compare_policies(

@@ -2,10 +2,15 @@ import json
 
 import pandas as pd
 import pytest
-from helpers import SAMPLE, assert_refused, run
+from helpers import SAMPLE, assert_refused, run, run_in_new_process
 
 from casestudies import InputError
 from casestudies.commands.parameters import split_settings, typed_parameters
+
+
+def test_the_program_starts_and_its_status_says_how_it_ended():
+    assert run_in_new_process("--version").returncode == 0
+    assert_refused(run_in_new_process("summary", "absent.swf"), "no such file")
 
 
 def test_summary():

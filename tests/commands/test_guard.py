@@ -4,13 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import SAMPLE
-from typer.testing import CliRunner
+from helpers import SAMPLE, assert_refused, run
 
 from casestudies import InputError
-from casestudies.commands.cli import app
-from casestudies.commands.staging import publish
-from casestudies.logs.guard import Guard
+from casestudies.base.guard import Guard
+from casestudies.commands.publishing import publish
 
 JOBS = "submit,wait,runtime,cores\n1700000000,0,10,1\n1700000005,5,20,1\n"
 SIMULATE = "simulate --policy fcfs --cores 32"
@@ -39,7 +37,7 @@ def inputs(tmp_path, monkeypatch):
     Path("hard.csv").hardlink_to("logs/jan.csv")
     Path("site.csv").write_text('slurm_conf = "settings.csv"')
     Path("settings.csv").write_text("PriorityType=priority/basic\nInclude etc/more.csv # Weights\nInclude absent")
-    Path("etc/more.csv").write_text("include ../settings.csv\ninclude last.csv")
+    Path("etc/more.csv").write_text("include last.csv")
     Path("etc/last.csv").touch()
 
 
@@ -56,8 +54,8 @@ def inputs(tmp_path, monkeypatch):
         (f"{SIMULATE} soft.csv --out logs/jan.csv", "overwrite the log"),
         (f"{SIMULATE} logs/jan.csv --out hard.csv", "overwrite the log"),
         (f"{SIMULATE} logs --site site.csv --out site.csv", "overwrite the site file"),
-        (f"{SIMULATE} logs --site site.csv --out settings.csv", "slurm_conf"),
-        (f"{SIMULATE} logs --site site.csv --out etc/last.csv", "slurm_conf"),
+        (f"{SIMULATE} logs --site site.csv --out settings.csv", "Slurm's file"),
+        (f"{SIMULATE} logs --site site.csv --out etc/last.csv", "Slurm's file"),
         ("convert logs --out logs/all.parquet", "among its files"),
         ("convert KTH-SP2 --out archive/KTH-SP2-1996-2.1-cln.swf", "overwrite the archive's log"),
         ("fit logs --of wait --out logs", "among its files"),
@@ -75,24 +73,22 @@ def inputs(tmp_path, monkeypatch):
 )
 def test_an_output_that_would_harm_an_input_is_refused_before_any_work(line, cause):
     before = contents()
-    error = CliRunner().invoke(app, line.split()).exception
-    assert isinstance(error, InputError)
-    assert cause in str(error)
+    assert_refused(run(*line.split()), cause)
     assert contents() == before
 
 
 def test_an_output_beside_a_log_is_written_and_can_be_written_again():
     for _ in range(2):
-        assert CliRunner().invoke(app, f"{SIMULATE} logs/jan.csv --out logs/schedule.csv".split()).exit_code == 0
+        assert run(*f"{SIMULATE} logs/jan.csv --out logs/schedule.csv".split()).returncode == 0
     assert Path("logs/schedule.csv").read_text().startswith("job_id,")
 
 
 def test_an_input_in_a_runs_own_folder_is_neither_replaced_nor_removed():
     Path("far/run.json").write_text('{"files": ["feb.csv", "../logs/jan.csv", "old.png"]}')
     Path("far/old.png").touch()
-    publish(Path("plots"), Path("far"), Guard(["far/feb.csv"]))
+    publish(Path("plots"), Path("far"), Guard([(Path("far/feb.csv"), "the log")]))
     assert {path.name for path in Path("far").iterdir()} == {"feb.csv", "run.json", "wait_shape.csv"}
     Path("plots/feb.csv").write_text("a table")
     with pytest.raises(InputError, match="overwrite the log"):
-        publish(Path("plots"), Path("far"), Guard(["far/feb.csv"]))
+        publish(Path("plots"), Path("far"), Guard([(Path("far/feb.csv"), "the log")]))
     assert Path("far/feb.csv").read_text() == Path("logs/jan.csv").read_text() == JOBS

@@ -86,7 +86,7 @@ def test_bad_input_leaves_earlier_outputs_whole(arguments, cause, earlier_output
     "studies", [pytest.param(["trestles"], marks=pytest.mark.slow), pytest.param(STUDIES, marks=pytest.mark.full)]
 )
 def test_a_full_run_gives_the_committed_numbers(studies, real_logs, shared, tmp_path):
-    result = run("reproduce", *studies, "--strict", "--offline", "--out", tmp_path, timeout=3600)
+    result = run("reproduce", *studies, "--strict", "--offline", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     for study in studies:
         assert_same_numbers(tmp_path / study, FIGURES / study)

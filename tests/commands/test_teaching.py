@@ -6,7 +6,7 @@ import symtable
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from helpers import ROOT, SAMPLE, assert_refused, jobs_of, run
+from helpers import ROOT, SAMPLE, assert_refused, jobs_of, run, run_in_new_process
 from matplotlib.figure import Figure
 from nbconvert import SlidesExporter
 from nbformat.v4 import new_code_cell, new_output
@@ -358,7 +358,7 @@ def test_the_student_form_runs_and_judges_answers(name, student_notebooks, tmp_p
     notebook.cells.append(new_code_cell(AFTERWARDS.format(widget="".join(widgets), checks=checks, answers=answers)))
     parameters = {"quick": True, "out": str(tmp_path)} | ({"offline": True, "workers": 1} if name in STUDIES else {})
     parameters |= {"offline": True} if name == "project" else {}
-    executed = Execution(notebook, name).run(parameters, {})
+    executed = Execution(notebook, name, parameters).run()
     assert {shown_text(cell) for cell in tagged(executed, "self-check")} == {"*Not answered yet.*"}
     assert ["In JupyterLab" in shown_text(cell) for cell in tagged(executed, "widget")] == [True] * (name != "project")
     shown = [output for cell in executed.cells for output in cell.get("outputs", [])]
@@ -370,13 +370,14 @@ def test_the_student_form_runs_and_judges_answers(name, student_notebooks, tmp_p
 def test_nothing_is_left_to_compile_after_the_command(tmp_path, monkeypatch):
     notebooks = write_working_copy(tmp_path / "course")
     for name in [*STUDIES, "project"]:
-        (notebooks / f"{name}.ipynb").unlink()
+        for path in notebooks.glob(f"{name}*.ipynb"):
+            path.unlink()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache := tmp_path / "compiled"))
-    result = run("compile", cwd=notebooks)
+    result = run_in_new_process("compile", cwd=notebooks)
     assert (result.returncode, "for you alone" in result.stdout) == (0, True), result.stderr
     compiled = set(cache.rglob("*.nbc"))
-    Execution(nbformat.read(notebooks / "primer.ipynb", 4), "primer").run({}, {})
-    assert run("simulate", SAMPLE, "--policy", "conservative", "--cores", 8).returncode == 0
+    Execution(nbformat.read(notebooks / "primer.ipynb", 4), "primer", {}).run()
+    assert run_in_new_process("simulate", SAMPLE, "--policy", "conservative", "--cores", 8).returncode == 0
     assert compiled
     assert set(cache.rglob("*.nbc")) == compiled
 
@@ -384,7 +385,7 @@ def test_nothing_is_left_to_compile_after_the_command(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_index_counts_the_scorecard_at_hand(student_notebooks, tmp_path, monkeypatch):
     def index_text(**parameters):
-        executed = Execution(nbformat.read(student_notebooks / "index.ipynb", 4), "index").run(parameters, {})
+        executed = Execution(nbformat.read(student_notebooks / "index.ipynb", 4), "index", parameters).run()
         return "".join(shown_text(cell) for cell in executed.cells if cell.cell_type == "code")
 
     monkeypatch.chdir(student_notebooks)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, SAMPLE
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 from casestudies import InputError
 from casestudies.presentation import Outputs
@@ -17,7 +18,7 @@ TABLE = pd.DataFrame({"x": [1]})
 
 def recorded(outputs, namespace, **options):
     outputs.record({"__name__": "__main__", **namespace}, **options)
-    return json.loads((outputs.folder / "run.json").read_text())
+    return json.loads((outputs.folder / f"run{outputs.suffix}.json").read_text())
 
 
 def test_only_the_parameters_cells_variables_are_recorded(tmp_path):
@@ -26,16 +27,29 @@ def test_only_the_parameters_cells_variables_are_recorded(tmp_path):
     assert (record["parameters"], record["sha256"]) == ({"seed": 1}, {})
 
 
-def test_an_unsaved_notebooks_parameters_are_found_among_the_cells_that_it_ran(tmp_path):
-    history = [
-        "seed = 1\nout = None",
-        "busiest = 'zorba'",
-        "out = f()\nsecond = 'yann'",
-        "%%odd(",
-        "rate: int = 2\nout = 'x'",
-    ]
-    variables = {"In": history, "seed": 1, "rate": 2, "busiest": "zorba", "second": "yann"}
-    assert recorded(Outputs("mine", tmp_path), variables)["parameters"] == {"seed": 1, "rate": 2}
+def test_each_of_a_readers_two_notebooks_has_its_own_parameters_and_files(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    for name, source in {"mine": "seed, rate = 1, abs(2)", "mine_further": "seed = 1\nmembers: int = 3"}.items():
+        cells = [new_code_cell(source, metadata={"tags": ["parameters"]}), new_code_cell("busiest = 'zorba'")]
+        nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks" / f"{name}.ipynb")
+    monkeypatch.chdir(tmp_path)
+    variables = {"seed": 1, "rate": 2, "members": 3, "busiest": "zorba"}
+    first, second = Outputs("mine"), Outputs("mine", further=True)
+    assert recorded(first, variables)["parameters"] == {"seed": 1, "rate": 2}
+    assert recorded(second, variables)["parameters"] == {"seed": 1, "members": 3}
+    first.table("first", TABLE, show=False)
+    second.table("second", TABLE, show=False)
+    recorded(Outputs("mine"), variables | {"seed": 2})
+    assert {path.name for path in first.folder.iterdir()} == {"run.json", "run_further.json", "second.csv"}
+
+
+def test_a_private_output_stays_private_under_other_parameters(tmp_path):
+    for seed in (1, 2):
+        recorded(outputs := Outputs("report", tmp_path), {"seed": seed})
+        outputs.table("users", TABLE, show=False)
+        if seed == 1:
+            (outputs.folder / "users.csv").chmod(0o600)
+    assert (outputs.folder / "users.csv").stat().st_mode & 0o777 == 0o600
 
 
 def test_parameters_given_by_hand_are_all_recorded(tmp_path):

@@ -14,9 +14,9 @@ from helpers import ROOT
 from stored import VERSION_1, lost
 
 from casestudies import InputError
-from casestudies.commands.staging import publish
+from casestudies.base.guard import Guard
+from casestudies.commands.publishing import publish
 from casestudies.logs import described, site_file
-from casestudies.logs.guard import Guard
 from casestudies.presentation import Outputs, RealLogs, real_logs
 from casestudies.presentation.provenance import read_record
 
@@ -95,7 +95,7 @@ def test_a_stored_file_that_opens_in_part_or_not_at_all_is_noticed(monkeypatch, 
     assert "/columns/gpus/values" in lost(CONTENTS["every_column.parquet"], stored.parquet_log("every_column.parquet"))
     monkeypatch.setattr(site_file, "unix_seconds", lambda day, timezone: 0)
     assert lost(CONTENTS["site.toml"], stored.log_with_site_file()) == ["/attrs/capacity/buy-in"]
-    monkeypatch.setattr("casestudies.presentation.provenance.read_record", lambda folder: {})
+    monkeypatch.setattr("casestudies.presentation.provenance.read_record", lambda folder, suffix: {})
     assert "earlier.csv" in files_after_a_new_run(tmp_path)
     monkeypatch.setattr(real_logs, "_STORED_FORMAT", 2)
     with pytest.raises(InputError, match="no stored result"):

@@ -16,6 +16,7 @@ from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenar
 from casestudies.advice.what_ifs.trust import scored_replay
 from casestudies.base.clock import DAY
 from casestudies.base.notes import Note, words
+from casestudies.base.sweeps import Workers, sweep
 from casestudies.cluster import describe_cluster, partitions_of
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.estimators.capacities import has_real_nodes
@@ -24,8 +25,6 @@ from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.shortages import shortages
 from casestudies.estimators.usage import utilization
 from casestudies.jobs.table import checked_jobs, labels
-from casestudies.sweeps import sweep
-from casestudies.sweeps.workers import Workers
 
 _FEWEST_JOBS_FOR_WORKERS = 10_000
 _MORE_WORK = [0.05, 0.1, 0.2, 0.4, 0.8]

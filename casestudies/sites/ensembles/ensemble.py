@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.files import study_data, write_text
+from casestudies.base.sweeps import Workers, sweep
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.sites.ensembles.models import model_of
 from casestudies.sites.ensembles.ranges import Guess, Input, assumed_inputs, changes_for
-from casestudies.sweeps import sweep
-from casestudies.sweeps.workers import Workers
 
 FORMAT = 1
 _SEEDS_FOR_CHANCE = 8

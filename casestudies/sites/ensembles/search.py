@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from casestudies.base.sweeps import Workers, sweep
 from casestudies.sites.ensembles.emulator import Emulator, even_points
 from casestudies.sites.ensembles.ranges import Guess, Input, guess_at
-from casestudies.sweeps import sweep
-from casestudies.sweeps.workers import Workers
 
 _NO_VALUE_MISS = 100  # Tolerances. A run that lacks a described number fits nothing.
 _WIDEST_BAR = 1.5  # On the predicted miss, in the second wave.

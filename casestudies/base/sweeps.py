@@ -1,19 +1,25 @@
 """The one function through which every sweep and replication runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
+from casestudies.base.dask_workers import ADDRESS, SLURM, results_on_dask
 from casestudies.base.notes import passing_bar
 from casestudies.errors import InputError, require_whole
-from casestudies.sweeps.workers import Workers, checked_workers, results_of
 
-__all__ = ["sweep"]
+Workers = int | str | None
+
+_IDLE_SECONDS = 20  # A local worker then ends, and gives back its memory.
 
 
 def sweep(
@@ -41,8 +47,33 @@ def sweep(
         arguments = {name: value for name, (_, value) in zip(axes, point, strict=True)}
         labels.append({**label, "replication": replication})
         tasks.append(partial(_run, experiment, arguments, [seed, replication]))
-    progress = tqdm(results_of(tasks, workers), total=len(tasks), unit="task", **passing_bar())
+    progress = tqdm(_results(tasks, workers), total=len(tasks), unit="task", **passing_bar())
     return pd.concat([_rows(result, label) for result, label in zip(progress, labels, strict=True)], ignore_index=True)
+
+
+def checked_workers(workers: Workers) -> int | str:
+    if not isinstance(workers, str):
+        return cpu_count() if workers is None else require_whole("workers", workers)
+    if not re.fullmatch(f"{SLURM}|{ADDRESS}", workers):
+        raise InputError(
+            f"workers must be a number of processes, a Dask scheduler such as tcp://HOST:8786, or slurm:QUEUE[:JOBS], "
+            f"not {workers!r}"
+        )
+    return workers
+
+
+def _results(tasks: list[Any], workers: int | str) -> Iterator[pd.DataFrame]:
+    """In the tasks' order."""
+    if isinstance(workers, str):
+        return results_on_dask(tasks, workers)
+    if workers == 1 or len(tasks) == 1:
+        return (task() for task in tasks)
+    # joblib replaces a worker that has grown, which loses nothing, and warns of a leak.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given", UserWarning)
+    # It saves each large array once, for all workers to map. A task may write to its own view.
+    sharing = {"mmap_mode": "c", "temp_folder": tempfile.gettempdir()}
+    parallel = Parallel(workers, return_as="generator", idle_worker_timeout=_IDLE_SECONDS, **sharing)
+    return parallel(delayed(task)() for task in tasks)
 
 
 def _labelled(name: str, values: Iterable[Any]) -> list[tuple[Any, Any]]:

@@ -14,8 +14,7 @@ import pytest
 from helpers import ROOT, run
 
 from casestudies import InputError, simulate, sweep
-from casestudies.sweeps import workers as where_tasks_run
-from casestudies.sweeps.packing import Packer, unpack
+from casestudies.base import dask_workers
 from casestudies.workloads import poisson_jobs
 
 LOG = poisson_jobs(20_000, 8, 0.8, 600, np.random.default_rng(0))
@@ -29,21 +28,14 @@ def replays(workers, **options):
     return sweep(experiment, {"policy": ["fcfs", "easy"]}, replications=3, seed=7, workers=workers, **options)
 
 
-def test_a_large_log_is_packed_once_for_all_tasks():
-    packer = Packer()
-    packed_tasks = [packer.pack({"log": LOG, "task": number}) for number in range(5)]
-    assert len(packer.large) == 1
-    assert max(len(packed.pickled) for packed in packed_tasks) < 300
-    task = unpack(packed_tasks[3], packer.large, bytes)
-    pd.testing.assert_frame_equal(task["log"], LOG)
-    assert (task["task"], task["log"].attrs) == (3, LOG.attrs)
+def test_local_workers_share_a_large_array_and_may_write_to_it():
+    def experiment(rng):
+        values[0] = 1
+        return {"is_mapped": isinstance(values, np.memmap), "total": values.sum()}
 
-
-def test_equal_arrays_stay_apart_and_one_array_stays_one():
-    one, other, packer = np.zeros(10**5), np.zeros(10**5), Packer()
-    first, again, second = unpack(packer.pack([one, one, other]), packer.large, bytes)
-    first[0] = 1
-    assert (again[0], second[0]) == (1, 0)
+    values = np.zeros(10**6)
+    found = sweep(experiment, replications=2, workers=2)
+    assert (found.is_mapped.all(), found.total.tolist(), values[0]) == (True, [1, 1], 0)
 
 
 @pytest.mark.parametrize("workers", ["4 cores", "slurm:", "slurm:a b", "slurm:q:0", "slurm:q\n#SBATCH", "host:8786", 0])
@@ -79,10 +71,9 @@ def cluster(tmp_path_factory):
 def test_dask_gives_the_same_results_and_gets_the_log_once(cluster):
     expected = replays(1)
     pd.testing.assert_frame_equal(replays(2), expected)
-    for _ in range(2):
-        pd.testing.assert_frame_equal(replays(cluster.scheduler.address), expected)
+    pd.testing.assert_frame_equal(replays(cluster.scheduler.address), expected)
     fetched = cluster.run(lambda dask_worker: [key for log in dask_worker.transfer_incoming_log for key in log["keys"]])
-    tables = [[key for key in keys if key.startswith("table-")] for keys in fetched.values()]
+    tables = [[key for key in keys if key.startswith("bytes-")] for keys in fetched.values()]
     assert max(map(len, tables)) == 1
 
 
@@ -123,7 +114,7 @@ def test_a_worker_killed_mid_sweep_loses_nothing(cluster, tmp_path):
 def assert_only_certificate_holders_get_in():
     import distributed
 
-    cluster = where_tasks_run._client("slurm:batch:2").cluster
+    cluster = dask_workers._client("slurm:batch:2").cluster
     protocol, _, place = cluster.scheduler_address.partition("://")
     assert protocol == "tls"
     for address, security in [(f"tcp://{place}", None), (f"tls://{place}", distributed.Security.temporary())]:
@@ -146,7 +137,7 @@ def through_slurm():
 def test_slurm_gives_the_same_results_and_keeps_no_job(tmp_path):
     script = f"{sys.executable} -c 'import test_sweeps as t; t.through_slurm()' && sleep 5 && squeue -h -t PD,R"
     harness = [sys.executable, ROOT / "tools" / "private_slurm.py", "--nodes", "2", "--", "sh", "-c", script]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [Path(__file__).parent, ROOT / "tests", ROOT]))}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT / "tests", ROOT]))}
     (folder := tmp_path / "my course").mkdir()
     result = subprocess.run(harness, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
     if result.returncode == 69:
