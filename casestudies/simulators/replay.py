@@ -9,13 +9,12 @@ from casestudies.errors import InputError, unknown
 from casestudies.exports import with_running_to_their_ends, without_running
 from casestudies.jobs.table import checked_jobs, machine_cores
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch.fcfs import starts_in_order
 from casestudies.simulators.batch.machine import Machine, as_machine
 from casestudies.simulators.batch.policy import NAMED_POLICIES, AnyPolicy, Policy, as_policy
 from casestudies.simulators.batch.simulation import Simulation
 from casestudies.simulators.buy_in import Node, Queues, ShareTree
 from casestudies.simulators.buy_in.simulation import dispatch, dispatched_jobs
-from casestudies.simulators.replay_rules import has_holds, jobs_to_replay, with_starts
+from casestudies.simulators.replay_rules import jobs_to_replay
 from casestudies.simulators.site_rules import sites_nodes, sites_policy
 from casestudies.workloads import limit_width
 
@@ -56,8 +55,6 @@ def simulate(
         if not is_plain:
             raise InputError("the share tree runs on a plain pool to the end, without machine, office_hours or until")
         schedule = _share_tree_on_a_pool(jobs, rules, cores, progress)
-    elif is_plain and rules == NAMED_POLICIES["fcfs"] and not has_holds(jobs := jobs_to_replay(jobs)):
-        schedule = _in_order_on_a_pool(jobs, machine_cores(jobs, cores))
     else:
         machine = machine or Machine(machine_cores(jobs, cores))
         schedule = Simulation(jobs, rules, machine, office_hours=office_hours).run(until, progress=progress).schedule()
@@ -72,15 +69,6 @@ def named_policy(policy: AnyPolicy | ShareTree) -> Policy | ShareTree:
     if policy.lower() not in known:
         raise unknown("policy", policy, known)
     return known[policy.lower()]
-
-
-def _in_order_on_a_pool(jobs: pd.DataFrame, cores: int) -> pd.DataFrame:
-    fits = jobs.cores.to_numpy() <= cores
-    if not fits.all():
-        jobs = jobs[fits].reset_index(drop=True)
-        Metadata(jobs).add_skipped({_TOO_WIDE: int((~fits).sum())})
-    submit, runtime, width = (jobs[name].to_numpy() for name in ("submit", "runtime", "cores"))
-    return with_starts(jobs, starts_in_order(submit, runtime, width, cores), cores)
 
 
 def _share_tree_on_a_pool(jobs: pd.DataFrame, priority: ShareTree, cores: int | None, progress: bool) -> pd.DataFrame:

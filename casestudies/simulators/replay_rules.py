@@ -57,18 +57,9 @@ def eligible_times(jobs: pd.DataFrame) -> Integers:
     return np.maximum(whole_numbers(jobs, "submit"), whole_numbers(jobs, "eligible", missing=0))
 
 
-def is_any_held(jobs: pd.DataFrame) -> bool:
-    """Whether some job becomes eligible only after it is submitted."""
-    return "eligible" in jobs and bool((eligible_times(jobs) > whole_numbers(jobs, "submit")).any())
-
-
 def has_links(jobs: pd.DataFrame) -> bool:
     """Whether some job names another that it waits for."""
     return any(jobs[name].notna().any() for name in LINK_COLUMNS if name in jobs)
-
-
-def has_holds(jobs: pd.DataFrame) -> bool:
-    return is_any_held(jobs) or has_links(jobs)
 
 
 def requests(jobs: pd.DataFrame) -> tuple[Integers, Integers]:
@@ -88,28 +79,6 @@ def request_notes(counts: Mapping[str, int], job_count: int) -> list[str]:
     if parts := [f"{counts[key]:,} jobs {why}" for key, why in reasons.items() if counts[key]]:
         return [f"The runtime stands in as the request of {' and '.join(parts)}."]
     return []
-
-
-def with_starts(table: pd.DataFrame, start: Integers, cores: int) -> pd.DataFrame:
-    """The schedule in which every job ran once, from `start`, on a machine of so many cores.
-
-    `table` is the simulator's own checked table, and becomes the result.
-    """
-    attrs, table.attrs = table.attrs, {}  # pandas would copy them deeply at every step.
-    times = {
-        "start": start,
-        "end": start + table.runtime.to_numpy(),
-        "wait": start - table.submit.to_numpy(),
-    }
-    for name, values in times.items():
-        table[name] = pd.arrays.IntegerArray(values, np.zeros(len(values), bool))
-    counts = count_requests(*requests(table))
-    table.attrs = attrs
-    metadata = Metadata(table)
-    metadata.add_notes(*request_notes(counts, len(table)))
-    metadata.forget("cluster")
-    metadata.cores, metadata.requests, metadata.resizes, metadata.outages, metadata.until = cores, counts, [], [], None
-    return table
 
 
 def progress_bar(job_count: int, is_shown: bool) -> tqdm:

@@ -15,7 +15,7 @@ from casestudies.simulators.buy_in.intake import take_in
 from casestudies.simulators.buy_in.share_tree import ShareTree
 from casestudies.simulators.buy_in.state import State
 from casestudies.simulators.compiling import Bound, callable_on
-from casestudies.simulators.replay_rules import jobs_to_replay, progress_bar, requests, with_starts
+from casestudies.simulators.replay_rules import count_requests, jobs_to_replay, progress_bar, request_notes, requests
 
 # Compiled code hears no Ctrl-C, so it comes back this often.
 _ROUNDS_PER_CALL = 10_000
@@ -73,14 +73,22 @@ def _with_more_phases(state: State, queues: Queues, timezone: str | None) -> Sta
 
 
 def dispatched_jobs(jobs: pd.DataFrame, state: State, rows: Integers, cores: int, why_left_out: str) -> pd.DataFrame:
-    """The schedule of the jobs in `rows`, in the table's order."""
+    """The schedule of the jobs in `rows`, in the table's order. `jobs` is the simulator's own, and becomes it."""
     if left_out := len(jobs) - len(rows):
         jobs = jobs.take(np.sort(rows)).reset_index(drop=True)
         Metadata(jobs).add_skipped({why_left_out: left_out})
     back = _table_order(rows)
+    counts, start = count_requests(*requests(jobs)), state.start[back]
     if len(state.holds):
         jobs = jobs.assign(submit=state.holds["submit"][back].copy())
-    return with_starts(jobs, state.start[back], cores)
+    times = {"start": start, "end": start + jobs.runtime.to_numpy(), "wait": start - jobs.submit.to_numpy()}
+    for name, values in times.items():
+        jobs[name] = pd.arrays.IntegerArray(values, np.zeros(len(values), bool))
+    metadata = Metadata(jobs)
+    metadata.add_notes(*request_notes(counts, len(jobs)))
+    metadata.forget("cluster")
+    metadata.cores, metadata.requests, metadata.resizes, metadata.outages, metadata.until = cores, counts, [], [], None
+    return jobs
 
 
 def _table_order(rows: Integers) -> Integers | slice:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-import pandas as pd
 import pytest
 from oracle import HOUR, Job, Oracle, ReplanningOracle
 
@@ -139,16 +138,9 @@ def test_stopping_copying_and_resuming_change_nothing(policy, placement):
     assert twin.run().schedule().equals(whole)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_shortcut_for_fcfs_gives_the_engines_table(seed):
-    rng = np.random.default_rng(seed)
-    drawn = {
-        name: rng.integers(high, size=60) for name, high in [("submit", 40), ("runtime", 6), ("requested_time", 9)]
-    }
-    jobs = job_table(drawn | {"cores": rng.integers(1, 11, 60)}, cores=9)
-    ours, engines = simulate(jobs, "fcfs"), Simulation(jobs, "fcfs").run().schedule()
-    pd.testing.assert_frame_equal(ours, engines)
-    assert ours.attrs == engines.attrs
+def test_a_replay_leaves_the_given_table_as_it_was():
+    jobs = job_table({"submit": 0, "runtime": 5, "cores": [1, 10]}, cores=9)
+    assert simulate(jobs, "fcfs").attrs["skipped"] == {"wider than the machine": 1}
     assert "start" not in jobs
     assert jobs.attrs["skipped"] == {}
 
