@@ -81,6 +81,18 @@ def interval_around(estimate: float, block_values: ArrayLike, level: float = 0.9
     return Interval(estimate, estimate + low - centre, estimate + high - centre)
 
 
+def jackknife_sums(values: Any, block: np.ndarray, blocks: int, group: Any = 0, groups: int = 1) -> np.ndarray:
+    """A column for each group: the sum of its values, and then that without each block in turn. None counts them."""
+    by_block = np.bincount(block * groups + group, values, blocks * groups).reshape(blocks, groups)
+    return by_block.sum(axis=0) - np.pad(by_block, [(1, 0), (0, 0)])
+
+
+def jackknife(estimates: np.ndarray) -> Interval:
+    """The interval for a statistic, from its value on the whole run and then without each block in turn."""
+    whole, without = estimates[0], estimates[1:]
+    return interval_around(whole, (len(without) - 1) * without)
+
+
 def intervals(table: pd.DataFrame, value: str, by: str | Sequence[str], level: float = 0.95) -> pd.DataFrame:
     """`mean`, `low` and `high` of the column `value` over each group's rows, which are its replications."""
     by = [by] if isinstance(by, str) else list(by)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casestudies.base.notes import Note, is_kind
 from casestudies.base.sweeps import Workers, sweep
 from casestudies.cluster import cluster_of
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.estimators.intervals import interval_around
+from casestudies.estimators.intervals import jackknife, jackknife_sums
 from casestudies.estimators.usage import utilization
 from casestudies.estimators.waits import bounded_slowdown
 from casestudies.logs import read_log
@@ -65,12 +66,13 @@ def compare_policies(
         if run.has_limits != first.has_limits:
             raise InputError(f"only one of {run.policy} and {baseline} can follow the site's limits on {run.log}")
         for measure, values in run.measures.items():
-            changes = values - first.measures[measure]
-            rows.append(
-                (run.log, run.policy, measure, values[0], *interval_around(changes[0], (blocks - 1) * changes[1:]))
-            )
+            rows.append((run.log, run.policy, measure, values[0], *jackknife(values - first.measures[measure])))
     table = pd.DataFrame(rows, columns=["log", "policy", "measure", "value", "change", "low", "high"])
-    table.attrs["notes"] = [f"{run.log}, {run.policy}: {note}" for run in runs.itertuples() for note in run.notes]
+    table.attrs["notes"] = [
+        Note("of_replay", "{log}, {policy}: {note}", log=run.log, policy=run.policy, note=note)
+        for run in runs.itertuples()
+        for note in run.notes
+    ]
     return table
 
 
@@ -101,21 +103,22 @@ def _measured(
     block = np.argsort(np.argsort(jobs.submit.to_numpy(), kind="stable")) * blocks // len(jobs)
     slowdown, user = bounded_slowdown(jobs).to_numpy(), jobs.user.cat.codes.to_numpy(np.int64) + 1
 
-    def sums(group: np.ndarray, values: Any = None, width: int = 1) -> np.ndarray:
-        by_block = np.bincount(group, values, blocks * width).reshape(blocks, width)
-        return by_block.sum(axis=0) - np.vstack([np.zeros(width), by_block])
-
     edges = np.unique(np.linspace(log.submit.min(), log.submit.max() + 1, blocks + 1).astype(np.int64))
     windows, users = utilization(jobs, edges), user.max() + 1
-    used, available = (sums(np.arange(len(windows)), windows[f"{name}_core_seconds"]) for name in ("used", "available"))
+    used, available = (
+        jackknife_sums(windows[name], np.arange(len(windows)), blocks)
+        for name in ("used_core_seconds", "available_core_seconds")
+    )
+    sums = partial(jackknife_sums, block=block, blocks=blocks)
     with np.errstate(invalid="ignore", divide="ignore"):
-        by_user = (sums(block * users + user, slowdown, users) / sums(block * users + user, None, users))[:, 1:]
+        by_user = (sums(slowdown, group=user, groups=users) / sums(None, group=user, groups=users))[:, 1:]
         jain = np.nansum(by_user, axis=1) ** 2 / np.nansum(by_user**2, axis=1) / np.isfinite(by_user).sum(axis=1)
         measures = {
-            "mean_wait_seconds": sums(block, jobs.wait.to_numpy(float)) / sums(block),
-            "mean_bounded_slowdown": sums(block, slowdown) / sums(block),
+            "mean_wait_seconds": sums(jobs.wait.to_numpy(float)) / sums(None),
+            "mean_bounded_slowdown": sums(slowdown) / sums(None),
             "utilization": used / available,
             "fairness": jain,
         }
     notes, measures = Metadata(schedule).notes, {name: values.ravel() for name, values in measures.items()}
-    yield {"jobs": len(jobs), "measures": measures, "notes": notes, "has_limits": WITHOUT_LIMITS not in notes}
+    has_limits = not any(is_kind(note, WITHOUT_LIMITS.kind) for note in notes)
+    yield {"jobs": len(jobs), "measures": measures, "notes": notes, "has_limits": has_limits}

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from casestudies.estimators.intervals import interval_around
+from casestudies.estimators.intervals import jackknife, jackknife_sums
 
 _BLOCKS = 10
 _LEAST_MEAN_SECONDS = 1  # So that a change from no wait at all has a size.
@@ -17,18 +17,17 @@ def effects(before: np.ndarray, after: np.ndarray, groups: pd.Series) -> pd.Data
     """
     codes, names = pd.factorize(groups, sort=True)
     is_paired = (codes >= 0) & np.isfinite(before + after)
-    cell = (codes * _BLOCKS + np.arange(len(codes)) * _BLOCKS // max(len(codes), 1))[is_paired]
+    block = (np.arange(len(codes)) * _BLOCKS // max(len(codes), 1))[is_paired]
 
     def sums(values: np.ndarray | None) -> np.ndarray:
         """For each group: of all its jobs, and then without each stretch in turn."""
-        by_block = np.bincount(cell, None if values is None else values[is_paired], len(names) * _BLOCKS)
-        by_block = by_block.reshape(len(names), _BLOCKS)
-        return by_block.sum(axis=1, keepdims=True) - np.pad(by_block, [(0, 0), (1, 0)])
+        paired = None if values is None else values[is_paired]
+        return jackknife_sums(paired, block, _BLOCKS, codes[is_paired], len(names)).T
 
     counts = sums(None)
     means = [sums(waits) / counts.clip(1) for waits in (before, after)]
     ratios = np.log(means[1].clip(_LEAST_MEAN_SECONDS) / means[0].clip(_LEAST_MEAN_SECONDS))
-    changes = [np.expm1(np.clip(interval_around(row[0], (_BLOCKS - 1) * row[1:]), -50, 50)) for row in ratios]
+    changes = [np.expm1(np.clip(jackknife(row), -50, 50)) for row in ratios]
     table = pd.DataFrame(changes, pd.Index(list(names), dtype="str"), ["mean", "low", "high"], dtype=float)
     # Where no stretch got worse, or none better, the interval doesn't suggest that the whole did.
     gains = sums(before - after)
