@@ -1,11 +1,14 @@
 """The model against the committed recording of a real Slurm."""
 
-import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
-from casestudies import InputError
+from casestudies import InputError, simulate
+from casestudies.base.clock import DAY
+from casestudies.cluster.hostlist import expand_hosts
+from casestudies.simulators import Cluster, Nodes
 from casestudies.sites import SlurmRecording
 
 RUNS = ["unwrapped", "wrapped", "unwrapped again", "wrapped again"]
@@ -45,32 +48,38 @@ def test_the_main_loop_differs_only_while_slurm_recomputes_priorities(recording)
     assert (passes.time[passes.started != passes.model_started] % 60 < 1).all()
 
 
-def nodes_of(node_list):
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", node_list)
-    return {node for first, last in ranges for node in range(int(first), int(last or first) + 1)}
+def cycles_that_agree(passes):
+    return (passes.started == passes.model_started).groupby(passes.time).all().sum()
 
 
-@pytest.mark.slow
-def test_backfilling_differs_by_naming_nodes(recording):
-    """Told which nodes Slurm reserved for the jobs ahead, the model's rule starts the same jobs in every cycle."""
-    jobs, is_same_time = {job.job_id: job for job in recording.jobs.itertuples()}, []
-    orders = recording.passes().query("loop == 'backfill'").groupby("time").job_id.agg(list)
-    assert len(orders) > 90
-    for time, plan in recording.plans.groupby("time"):
-        planned = plan.job_id.tolist()  # Now and then Slurm finds no place for a wide job.
-        assert time % 60 < 1 or planned == [name for name in orders[time] if name in planned]
-        now, running = int(time), [job for job in jobs.values() if job.start < time < job.end]
-        holds = [(now, int(job.start) + job.requested_time, nodes_of(job.node_list)) for job in running]
-        for entry in plan.itertuples():
-            job = jobs[entry.job_id]
-            for start in sorted({now, *(end for _, end, _ in holds)}):
-                taken = [nodes for begin, end, nodes in holds if begin <= start + job.requested_time and start < end]
-                if recording.cores - len(set().union(*taken)) >= job.cores:
-                    break
-            assert (start == now) == (entry.start == now), (time, job.job_id)
-            is_same_time.append(start == entry.start)
-            holds.append((entry.start, entry.start + job.requested_time, nodes_of(entry.node_list)))
-    assert sum(is_same_time) / len(is_same_time) > 0.95
+def started_on_nodes(recording, cycles):
+    """The model makes each cycle again, a day apart. Constraints put the running jobs on their real nodes first."""
+    jobs, states = recording.jobs.set_index("job_id"), []
+    for day, (time, waiting) in enumerate(cycles.groupby("time"), 1):
+        moment, running = day * DAY + int(time), jobs[(jobs.start < time) & (time < jobs.end)]
+        left = running.start.astype(int) + running.requested_time - int(time)
+        nodes = ["|".join(expand_hosts(names)) for names in running.node_list]
+        states += [
+            running.assign(submit=moment - 1, runtime=2, requested_time=left + 1, constraints=nodes),
+            jobs.loc[waiting.job_id].assign(submit=moment, runtime=1),
+        ]
+    replayed = pd.concat(states, ignore_index=True)[["submit", "runtime", "requested_time", "cores", "constraints"]]
+    cluster = Cluster([Nodes(f"n{number}", 1, features=[f"n{number}"]) for number in range(1, recording.cores + 1)])
+    only_backfilling = replace(recording.policy.backfilling, bf_interval=1, default_queue_depth=0, sched_interval=10**9)
+    started = simulate(replayed, only_backfilling, machine=cluster).wait.to_numpy(int) == 0
+    assert started[replayed.constraints.notna()].all()
+    return started[replayed.constraints.isna()]
+
+
+def test_how_many_backfilling_cycles_agree_on_a_pool_and_on_nodes():
+    """These are the figures of docs/slurm.md."""
+    count = on_a_pool = on_nodes = 0
+    for recording in map(SlurmRecording, RUNS):
+        cycles = recording.passes().query("loop == 'backfill'")
+        count += cycles.time.nunique()
+        on_a_pool += cycles_that_agree(cycles)
+        on_nodes += cycles_that_agree(cycles.assign(model_started=started_on_nodes(recording, cycles)))
+    assert (count, on_a_pool, on_nodes) == (429, 302, 267)
 
 
 def test_a_free_replay_has_nearly_the_real_order_and_mean_wait():

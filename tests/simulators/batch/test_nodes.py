@@ -80,7 +80,7 @@ def assert_as_the_oracle(oracle, rule, seed, *arguments):
     table, most = random_jobs(seed), [np.inf, 3][seed % 2]
     jobs = [node_oracle.Job(**row) for row in table.astype(object).where(table.notna(), None).to_dict("records")]
     oracle(*arguments, jobs, CLUSTER, most)
-    limits = Limits(caps=[Cap(jobs=3, per="user")] * (seed % 2))
+    limits = Limits(caps=[Cap(jobs=3, per="user")] if seed % 2 else [])
     ours = simulate(job_table(table), Policy(rule, limits=limits), machine=CLUSTER)
     assert ours.start.tolist() == [job.start for job in jobs], seed
     assert [set(expand_hosts(names)) for names in ours.node_list] == [set(job.held) for job in jobs], seed
@@ -113,11 +113,15 @@ def test_jobs_that_ask_only_for_cores_start_as_in_the_reference_pool(shared, pol
 @pytest.mark.parametrize("seed", range(12))
 def test_easy_never_delays_the_first_job(seed):
     """With exact requests, the first that is blocked starts just when it would if no job came after it."""
-    jobs = random_jobs(seed).query("queue == 'main'").assign(requested_time=lambda jobs: jobs.runtime)
-    whole = simulate(job_table(jobs), "easy", machine=CLUSTER)
-    first = int(np.argmax(whole.wait > 0))
-    assert whole.start[first] == simulate(job_table(jobs[: first + 1]), "fcfs", machine=CLUSTER).start[first]
-    assert (whole.start[first:] < whole.start[first]).any() or seed != 0
+    jobs = random_jobs(seed, 150).query("queue == 'main'").assign(requested_time=lambda jobs: jobs.runtime)
+    overtaken = 0
+    for begin in range(0, len(jobs) - 20, 10):  # Each stretch has a first blocked job of its own.
+        stretch = job_table(jobs[begin : begin + 20])
+        starts = simulate(stretch, "easy", machine=CLUSTER).start
+        first = int(np.argmax(starts > stretch.submit))
+        assert starts[first] == simulate(stretch[: first + 1], "fcfs", machine=CLUSTER).start[first]
+        overtaken += (starts[first:] < starts[first]).any()
+    assert overtaken >= 3
 
 
 def troubled(seed):
