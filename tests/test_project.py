@@ -136,7 +136,7 @@ def test_an_edit_to_any_kernel_file_is_compiled_anew(tmp_path):
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip()
 
     assert end() == "5"
-    kernel = tmp_path / "casestudies" / "simulators" / "batch" / "running.py"
+    kernel = tmp_path / "casestudies" / "simulators" / "batch" / "loop.py"
     kernel.write_text(kernel.read_text().replace('+ record["runtime"]', '+ record["runtime"] - 1'))
     assert end() == "4"
 

@@ -1,5 +1,6 @@
 """Estimators: tables in, tables out. They work alike on logs and on simulated schedules."""
 
+from casestudies.estimators.arrivals import weekly_pattern
 from casestudies.estimators.capacities import inferred_cluster
 from casestudies.estimators.intervals import (
     block_interval,
@@ -24,7 +25,6 @@ from casestudies.estimators.queue_classes import (
     job_kinds,
     user_waits,
 )
-from casestudies.estimators.seasons import weekly_pattern
 from casestudies.estimators.shortages import shortages
 from casestudies.estimators.turnaround import (
     daily_turnaround,

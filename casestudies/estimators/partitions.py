@@ -1,4 +1,4 @@
-"""Use and waits by partition."""
+"""Use and waits by partition, and idleness by node."""
 
 import numpy as np
 import pandas as pd
@@ -71,3 +71,18 @@ def _partitions(jobs: pd.DataFrame, cluster: Cluster | None) -> pd.Categorical:
     """A simulation puts jobs of an unknown partition in the default one. A log's stay where it says, if it does."""
     stated = partitions_of(jobs, cluster)
     return partition_names(jobs, cluster) if cluster and ("requests" in jobs.attrs or stated.isna().all()) else stated
+
+
+def idle_spells(placements: pd.DataFrame, first: int, last: int) -> pd.DataFrame:
+    """Each `node`'s idle spells from `first` to `last`, with their `seconds`, and the `job_id` that ended each, if any.
+
+    `placements` are those of `Simulation.placements`, whose column `node` has every node as a category.
+    """
+    every = pd.Categorical(placements.node.cat.categories, placements.node.cat.categories)
+    runs = pd.DataFrame({name: whole_numbers(placements, name).clip(first, last) for name in ("start", "end")})
+    closing = pd.DataFrame({"node": every, "start": last, "end": last})
+    runs = pd.concat([runs.assign(node=placements.node.array, job_id=placements.job_id.array), closing])
+    runs = runs.sort_values(["node", "start"], kind="stable", ignore_index=True)
+    busy_until = runs.groupby("node").end.cummax().groupby(runs.node).shift(fill_value=first)
+    runs["seconds"] = np.maximum(runs.start - busy_until, 0)
+    return runs.loc[runs.seconds > 0, ["node", "seconds", "job_id"]]

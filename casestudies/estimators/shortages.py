@@ -44,7 +44,7 @@ def shortages(jobs: pd.DataFrame) -> pd.DataFrame:
     work = np.bincount(partition, jobs.cores * (jobs.runtime + 1.0))
     since = np.maximum(whole_numbers(jobs, "submit"), whole_numbers(jobs, "eligible", missing=0)).clip(first)
     waited = (whole_numbers(jobs, "start") - since).clip(0)
-    totals, nodes = np.bincount(partition, waited), _Nodes(jobs, cluster, partitions, partition)
+    totals, nodes = np.bincount(partition, waited), _NodeUse(jobs, cluster, partitions, partition)
     rows = {}
     for number in np.argsort(-totals, kind="stable")[: min(_MOST_PARTITIONS, (totals > 0).sum())]:
         reached = (waited * (partition == number)).cumsum()
@@ -78,7 +78,7 @@ def _scarcest(row: dict[str, float], is_stated: bool) -> dict[str, str]:
     return {"short_of": first, "or_of": " ".join(rivals)}
 
 
-class _Nodes:
+class _NodeUse:
     """What was in use on each node. A job without a list of nodes is spread over its whole partition."""
 
     def __init__(self, jobs: pd.DataFrame, cluster: Cluster, partitions: list[Partition], partition: Integers) -> None:

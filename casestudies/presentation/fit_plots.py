@@ -9,8 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from casestudies.estimators.fits import Fits
-from casestudies.estimators.laws import FAMILIES
+from casestudies.estimators.fits import FAMILIES, Fits
 from casestudies.presentation import plots
 
 

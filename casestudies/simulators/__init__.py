@@ -13,10 +13,17 @@ from casestudies.simulators.batch.backfilling import (
 from casestudies.simulators.batch.catalina import Catalina, Qos
 from casestudies.simulators.batch.fair_tree import Account, User, fair_tree
 from casestudies.simulators.batch.limits import Cap, Limits
-from casestudies.simulators.batch.machine import Machine, Outage, Reservation, StandingReservation
+from casestudies.simulators.batch.machine import (
+    DayNightPartitions,
+    Machine,
+    Outage,
+    Pool,
+    PowerOfTwo,
+    Reservation,
+    StandingReservation,
+)
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.own_rules import Predictor, RecentRuntimes, Scheduler
-from casestudies.simulators.batch.placement import DayNightPartitions, Pool, PowerOfTwo
 from casestudies.simulators.batch.policy import Policy
 from casestudies.simulators.batch.priority import BigFirst, DayNight, SubmitOrder
 from casestudies.simulators.batch.simulation import Simulation

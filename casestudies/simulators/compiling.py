@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -47,8 +48,8 @@ def merged(function: _Function) -> _Function:
 
 @cache
 def compiled(function: _Function) -> _Function:
-    """A function of plain arrays and numbers, to be called from Python."""
-    return cached_jit(function, _source_digest(function), no_cfunc_wrapper=True, **_OPTIONS)
+    """A kernel of plain arrays and numbers, to be called from Python."""
+    return _cached(function, no_cfunc_wrapper=True)
 
 
 class Bound:
@@ -71,18 +72,19 @@ def callable_on(function: Callable[..., Any], *states: Bound) -> Callable[..., A
 
 @cache
 def _entry(function: Callable[..., Any], states: tuple[Reference, ...]) -> tuple[int, Callable[..., Any], Any]:
-    numbers, is_void = function.__code__.co_argcount - len(states), function.__annotations__["return"] is None
+    written = inspect.signature(function)
+    numbers, is_void = len(written.parameters) - len(states), written.return_annotation is None
     signature = (numba.void if is_void else numba.int64)(*states, *[numba.int64] * numbers)
-    dispatcher = cached_jit(function, _source_digest(function), no_cpython_wrapper=True, **_OPTIONS)
+    dispatcher = _cached(function, no_cpython_wrapper=True)
     dispatcher.compile(signature)
     address = numba.types.CompileResultWAP(dispatcher.overloads[signature.args]).address
     arguments = [ctypes.c_void_p] * len(states) + [ctypes.c_int64] * numbers
     return address, ctypes.CFUNCTYPE(None if is_void else ctypes.c_int64, *arguments)(address), dispatcher
 
 
-def _source_digest(function: Callable[..., Any]) -> str:
-    """Changes with any edit to the function's simulator, or to the building blocks beside this file."""
-    return _digest_of(function.__module__.split(".")[2])
+def _cached(function: Callable[..., Any], **options: bool) -> Any:
+    """Compiled anew after any edit to the function's simulator, or to the building blocks beside this file."""
+    return cached_jit(inspect.unwrap(function), _digest_of(function.__module__.split(".")[2]), **options, **_OPTIONS)
 
 
 @cache

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import DAY, WEEK
+from casestudies.base.notes import Note
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.jobs.links import link_column, linked_ids
 from casestudies.jobs.schema import LINK_COLUMNS, OUTCOME_COLUMNS, SCHEMA, Kind, columns_of
@@ -24,8 +25,8 @@ def limit_width(jobs: pd.DataFrame, max_job_cores: int) -> pd.DataFrame:
     count = int((jobs.cores > require_whole("max_job_cores", max_job_cores)).sum())
     jobs = narrow(jobs, max_job_cores)
     if count:
-        note = f"{count:,} jobs were narrowed to {max_job_cores} cores and lengthened to keep their work."
-        Metadata(jobs).add_notes(note)
+        text = "{count:,} jobs were narrowed to {cores} cores and lengthened to keep their work."
+        Metadata(jobs).add_notes(Note("narrowed", text, count=count, cores=max_job_cores))
     return jobs
 
 

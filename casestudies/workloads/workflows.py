@@ -73,7 +73,7 @@ class Workflow:
         """Independent `chains` of `length` equal tasks. One chain is a vertical workflow; length 1, a horizontal."""
         return cls(
             [
-                Task(f"{chain}.{step}", cores, runtime, requested_time, [f"{chain}.{step - 1}"] * (step > 1))
+                Task(f"{chain}.{step}", cores, runtime, requested_time, [f"{chain}.{step - 1}"] if step > 1 else [])
                 for chain in range(1, require_whole("chains", chains) + 1)
                 for step in range(1, require_whole("length", length) + 1)
             ]

@@ -12,7 +12,7 @@ from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.base.clock import HOUR, MINUTE
 from casestudies.cluster import Cluster, partition_names, partitions_of
 from casestudies.estimators.capacities import has_real_nodes
-from casestudies.estimators.power import idle_spells
+from casestudies.estimators.partitions import idle_spells
 from casestudies.estimators.usage import span_of
 from casestudies.exports import STILL_RUNNING, with_running_to_their_ends
 from casestudies.jobs.schema import LINK_COLUMNS, OUTCOME_COLUMNS

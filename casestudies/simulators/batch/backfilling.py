@@ -11,13 +11,13 @@ from casestudies.errors import InputError, require_positive, require_whole, unkn
 from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.batch.conservative import new_conservative
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER, SHORTEST_FIRST, EasyRule
-from casestudies.simulators.batch.lines import new_walk
+from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.nodes.easy import new_easy_on_nodes
 from casestudies.simulators.batch.nodes.planner import new_node_planner
 from casestudies.simulators.batch.own_rules import Rule, require_rule
-from casestudies.simulators.batch.parts import Setting
 from casestudies.simulators.batch.plan import new_plan
 from casestudies.simulators.batch.priority import smallest_big_job
+from casestudies.simulators.batch.queue import new_walk
 from casestudies.simulators.batch.replanning import new_replanning
 from casestudies.simulators.batch.slurm_loops import CYCLES, TALLY, PoolPlanner, SlurmRule
 from casestudies.simulators.compiling import NEVER, NONE

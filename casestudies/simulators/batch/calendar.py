@@ -10,8 +10,7 @@ from functools import cached_property
 
 from casestudies.base.clock import DayHours
 from casestudies.cluster import Down
-from casestudies.simulators.batch.machine import Machine, Outage, Reservation
-from casestudies.simulators.batch.placement import DayNightPartitions
+from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Outage, Reservation
 from casestudies.simulators.compiling import NEVER
 
 

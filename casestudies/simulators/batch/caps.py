@@ -6,7 +6,7 @@ import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.queue import enqueue
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NONE, inlined, record
 
 # `work` is in requested core-seconds.
@@ -29,7 +29,7 @@ class LimitsState(NamedTuple):
     running: Any  # By group.
     is_exempt: np.ndarray  # By job.
 
-    def take_turn(self, s: State, job: int) -> bool:
+    def take_turn(self, s: BatchState, job: int) -> bool:
         if self.user[job] == NONE:
             return True
         turn = self.turns[self.user[job]]
@@ -43,14 +43,14 @@ class LimitsState(NamedTuple):
         turn["last_in_line"], self.next_in_line[job] = job, NONE
         return False
 
-    def promote(self, s: State) -> int:
+    def promote(self, s: BatchState) -> int:
         count, self.promoted[0] = self.promoted[0], 0
         for position in range(1, count + 1):
             s.jobs[self.promoted[position]]["eligible"] = s.clock["now"]
             enqueue(s, self.promoted[position])
         return count
 
-    def is_over_cap(self, s: State, job: int) -> bool:
+    def is_over_cap(self, s: BatchState, job: int) -> bool:
         """A job that is too large for a cap may still run alone."""
         record = s.jobs[job]
         for row in range(self.first_cap[self.kind[job]], self.first_cap[self.kind[job] + 1]):
@@ -65,7 +65,7 @@ class LimitsState(NamedTuple):
                 return not self.is_exempt[job]
         return False
 
-    def count_start(self, s: State, job: int) -> None:
+    def count_start(self, s: BatchState, job: int) -> None:
         _count(self, s, job, 1)
         if self.user[job] == NONE:
             return
@@ -79,10 +79,10 @@ class LimitsState(NamedTuple):
             self.promoted[self.promoted[0]] = following
             s.clock["wake"] = min(s.clock["wake"], s.clock["now"] + self.iteration_seconds)
 
-    def count_stop(self, s: State, job: int) -> None:
+    def count_stop(self, s: BatchState, job: int) -> None:
         _count(self, s, job, -1)
 
-    def count_requeue(self, s: State, job: int) -> None:
+    def count_requeue(self, s: BatchState, job: int) -> None:
         """A killed job is considered again at once, even if that gives its user more than the limit."""
         if self.user[job] != NONE:
             self.turns[self.user[job]]["considered"] += 1
@@ -95,7 +95,7 @@ class LimitsState(NamedTuple):
 
 
 @inlined
-def _count(limits: LimitsState, s: State, job: int, sign: int) -> None:
+def _count(limits: LimitsState, s: BatchState, job: int, sign: int) -> None:
     for row in range(limits.first_cap[limits.kind[job]], limits.first_cap[limits.kind[job] + 1]):
         running = limits.running[limits.caps[row]["group"]]
         running["jobs"] += sign

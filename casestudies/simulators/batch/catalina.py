@@ -12,10 +12,10 @@ import pandas as pd
 from casestudies.base.clock import HOUR
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.jobs.table import real_numbers
-from casestudies.simulators.batch.parts import Setting
+from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.queue import note_new_scores
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NONE, record
 
 _TERMS = record("", "constant per_queue_second per_queue_second_squared")
@@ -95,7 +95,7 @@ class _Polynomials(NamedTuple):
     per_submit_second: float
     terms: Any  # By job.
 
-    def score_queue(self, s: State) -> None:
+    def score_queue(self, s: BatchState) -> None:
         now = s.clock["now"]
         for position in range(s.queue.counts["listed"]):
             job = s.queue.listed[position]

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.plan import (
-    Plan,
+    CorePlan,
     add_free,
     drop_past,
     earliest_start,
@@ -15,17 +16,16 @@ from casestudies.simulators.batch.plan import (
     reset_plan,
 )
 from casestudies.simulators.batch.queue import job_in, next_waiting
-from casestudies.simulators.batch.running import start
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, merged, record
 
 
 class ConservativeRule(NamedTuple):
-    plan: Plan
+    plan: CorePlan
     promises: Integers  # By job: its reserved start, or NEVER.
     flags: Any  # The plan `is_stale`, or `is_loosened` by a job that ended early.
 
-    def schedule(self, s: State) -> None:
+    def schedule(self, s: BatchState) -> None:
         clock, flags = s.clock, self.flags
         if flags["is_stale"]:
             reset_plan(self.plan, s)
@@ -45,14 +45,14 @@ class ConservativeRule(NamedTuple):
             slot = next_waiting(s, slot + 1)
         flags["is_stale"] = flags["is_loosened"] = False
 
-    def note_stop(self, s: State, job: int) -> None:
+    def note_stop(self, s: BatchState, job: int) -> None:
         record = s.jobs[job]
         if not self.flags["is_stale"]:
             drop_past(self.plan, s.clock["now"])
             add_free(self.plan, s.clock["now"], max(record["expected_end"], record["start"] + 1), record["width"])
             self.flags["is_loosened"] = True
 
-    def forget_plan(self, s: State) -> None:
+    def forget_plan(self, s: BatchState) -> None:
         self.flags["is_stale"] = True
 
     def by_job(self) -> list[np.ndarray]:
@@ -68,7 +68,7 @@ def new_conservative(job_count: int) -> ConservativeRule:
 
 
 @merged
-def _reserve_earliest(rule: ConservativeRule, s: State, job: int) -> None:
+def _reserve_earliest(rule: ConservativeRule, s: BatchState, job: int) -> None:
     record, seconds, held_from = s.jobs[job], planned_seconds(s, job), rule.promises[job]
     begin = earliest_start(rule.plan, record["width"], seconds, held_from)
     if begin < held_from and begin + record["request"] <= s.clock["deadline"]:

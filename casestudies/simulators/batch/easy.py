@@ -6,9 +6,9 @@ import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
+from casestudies.simulators.batch.loop import start, start_in_order
 from casestudies.simulators.batch.queue import job_in, keep_frontiers_if_worthwhile, next_fitting
-from casestudies.simulators.batch.running import start, start_in_order
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, merged
 
 IN_QUEUE_ORDER, SHORTEST_FIRST, BY_KEY = range(3)
@@ -22,13 +22,13 @@ class EasyRule(NamedTuple):
     slip_seconds: int  # By which a reservation may be put off in all,
     latest_starts: Integers  # which gives these, by job. Empty unless it may.
 
-    def schedule(self, s: State) -> None:
+    def schedule(self, s: BatchState) -> None:
         hooks.drop_reservation(s)
         slot = start_in_order(s)
         if slot != NONE and s.jobs[job_in(s, slot)]["cores"] < self.drain_cores:
             _backfill(self, s, slot)
 
-    def note_start(self, s: State, job: int) -> None:
+    def note_start(self, s: BatchState, job: int) -> None:
         if len(self.latest_starts):
             self.latest_starts[job] = NONE  # If it is killed, it gets a new one.
 
@@ -37,7 +37,7 @@ class EasyRule(NamedTuple):
 
 
 @merged
-def _backfill(rule: EasyRule, s: State, blocked_slot: int) -> None:
+def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
     blocked, now, slot = job_in(s, blocked_slot), s.clock["now"], blocked_slot
     needs_latest = len(rule.latest_starts) > 0 and rule.latest_starts[blocked] == NONE
     if not needs_latest and next_fitting(s, slot + 1, hooks.room(s, True), NEVER, 0) == NONE:

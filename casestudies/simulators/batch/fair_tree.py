@@ -72,7 +72,7 @@ def fair_tree(associations: Sequence[Account | User]) -> pd.DataFrame:
     """What `sshare` would show: each one's `usage`, `level_fs` and, for a user, `fair_share`."""
     tree = AccountTree(associations)
     records = tree.records()
-    compiled(_rank)(records)
+    compiled(rank_users)(records)
     return tree.table(records)
 
 
@@ -189,7 +189,3 @@ def rank_users(tree: Any) -> None:
         if not this["is_tied"]:
             rank = users - ahead
         this["fair_share"] = rank / users
-
-
-def _rank(tree: Any) -> None:
-    rank_users(tree)

@@ -5,10 +5,11 @@ A part is a named tuple of its own state. A method of it with one of the names b
 `hooks.take(s, job, place)`. Where no part has the method, the call does nothing and gives the number stated here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from casestudies.simulators.compiling import NEVER, NONE
+from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.compiling import NEVER, NONE, Bound, address_of, callable_on
 from casestudies.simulators.lowering import call_through
 
 NAMES: list[str] = []
@@ -57,3 +58,26 @@ is_over_cap = _hook("is_over_cap", 0)  # (job)
 count_start = _hook("count_start")  # (job)
 count_stop = _hook("count_stop")  # (job)
 count_requeue = _hook("count_requeue")  # (job)
+
+
+class Engine:
+    """The loop's state with its parts' code plugged in. It holds addresses, so it can't be copied or saved."""
+
+    def __init__(self, state: BatchState, parts: Iterable[Any]) -> None:
+        self._state, self._parts = Bound(state), {type(part): Bound(part) for part in parts}
+        self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
+        state.hooks[:] = 0
+        for kind, part in self._parts.items():
+            for row, name in enumerate(NAMES):
+                if method := vars(kind).get(name):
+                    state.hooks[row] = address_of(method, part, self._state), part.address
+
+    def call(self, function: Callable[..., Any], *numbers: int, part: Any = None) -> Any:
+        """Run `function(s, *numbers)`, or `function(part, s, *numbers)`, compiled."""
+        return self.compiled(function, part)(*numbers)
+
+    def compiled(self, function: Callable[..., Any], part: Any = None) -> Callable[..., Any]:
+        if function not in self._functions:
+            own = [] if part is None else [self._parts[type(part)]]
+            self._functions[function] = callable_on(function, *own, self._state)
+        return self._functions[function]

@@ -3,10 +3,86 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from casestudies.base.clock import DayHours
 from casestudies.cluster import Cluster
-from casestudies.errors import InputError, require_whole
-from casestudies.simulators.batch.placement import DayNightPartitions, Placement, Pool
+from casestudies.errors import InputError, require_positive, require_whole
+from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.capacities import BlockCapacity, FixedCapacity, PoolCapacity
+from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.compiling import NEVER, NONE, record
+from casestudies.simulators.sorted_list import new_list
+
+
+class Placement:
+    def _part(self, most_running: int) -> Any:
+        raise NotImplementedError
+
+    def _widths(self, cores: Integers, machine_cores: int) -> Integers:
+        return cores
+
+
+@dataclass(frozen=True)
+class Pool(Placement):
+    """Any free cores will do."""
+
+    def _part(self, most_running: int) -> Any:
+        return PoolCapacity(np.zeros(1, np.int64))
+
+
+@dataclass(frozen=True)
+class PowerOfTwo(Placement):
+    """A job takes an aligned block of 2, 4, 8... cores, and at most `max_partitions` jobs run at once.
+
+    A job whose block would be larger than the machine takes the whole machine.
+    """
+
+    max_partitions: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_partitions is not None:
+            require_whole("max_partitions", self.max_partitions)
+
+    def _part(self, most_running: int) -> Any:
+        reserved = np.zeros((), record("first end spare_jobs"))
+        return BlockCapacity(self.max_partitions or NEVER, new_list(most_running), reserved)
+
+    def _widths(self, cores: Integers, machine_cores: int) -> Integers:
+        return np.minimum(2 ** np.ceil(np.log2(cores)).astype(np.int64), machine_cores)
+
+
+@dataclass(frozen=True)
+class DayNightPartitions(Placement):
+    """Fixed partitions, one set by day and one at night. Changing them needs a reboot, so no job runs across it.
+
+    A job takes the smallest empty partition that holds it. From the time `timesharing_from` on, a job that finds none
+    may join another in a partition of up to `timeshare_cores`; while they share it, both take `slowdown` times as long.
+    """
+
+    day: tuple[int, ...] = (32, 32, 64)
+    night: tuple[int, ...] = (128,)
+    hours: DayHours = field(default_factory=DayHours)
+    timesharing_from: int | None = None
+    timeshare_cores: int = 32
+    slowdown: float = 1.2
+
+    def __post_init__(self) -> None:
+        if not self.day or not self.night:
+            raise InputError("day and night each need at least one partition")
+        for size in (*self.day, *self.night, self.timeshare_cores):
+            require_whole("a partition's size", size)
+        if self.timesharing_from is not None:
+            require_whole("timesharing_from", self.timesharing_from, minimum=0)
+        if require_positive("slowdown", self.slowdown, at_most=100) < 1:
+            raise InputError(f"slowdown is a factor of at least 1 (1.2 for 20%), not {self.slowdown}")
+
+    def _part(self, most_running: int) -> Any:
+        sizes = np.zeros(max(len(self.day), len(self.night)), np.int64)
+        return FixedCapacity(round(100 * self.slowdown), sizes, np.array((0, NONE), record("shared_width reserved")))
 
 
 @dataclass(frozen=True)
@@ -120,3 +196,12 @@ def as_machine(machine: Machine | Cluster) -> Machine:
     if not isinstance(machine, Machine | Cluster):
         raise InputError(f"machine must be a Machine(...) or a Cluster(...), not {machine!r}")
     return Machine(machine.cores, cluster=machine) if isinstance(machine, Cluster) else machine
+
+
+class Setting(NamedTuple):
+    """What a part is made for. `capacity` is the machine's own part, which is made first."""
+
+    jobs: pd.DataFrame
+    state: BatchState
+    machine: Machine
+    capacity: Any = None

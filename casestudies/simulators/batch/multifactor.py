@@ -13,10 +13,10 @@ from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, require_positive, require_whole, unknown
 from casestudies.jobs.table import Integers, as_text, whole_numbers
 from casestudies.simulators.batch.fair_tree import ROOT, Account, AccountTree, User
-from casestudies.simulators.batch.machine import Machine
-from casestudies.simulators.batch.parts import Setting
+from casestudies.simulators.batch.machine import Machine, Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.usage import PERIODS, MultifactorState
+from casestudies.simulators.replay_rules import accounts_of
 
 FLAGS = ["ACCRUE_ALWAYS", "SMALL_RELATIVE_TO_TIME", "MAX_TRES"]
 RESOURCES = ["cpu", "node", "mem", "gres/gpu"]
@@ -100,7 +100,7 @@ class Multifactor(Priority):
         )
 
     def _line_traits(self, part: MultifactorState) -> list[Integers]:
-        return [part.constant, *[part.association] * (self.PriorityWeightFairshare > 0)]
+        return [part.constant, part.association] if self.PriorityWeightFairshare else [part.constant]
 
     def _fixed_terms(
         self, jobs: pd.DataFrame, cores: Integers, request: Integers, machine: Machine
@@ -148,7 +148,7 @@ class Multifactor(Priority):
 
     def _tree_for(self, jobs: pd.DataFrame) -> tuple[AccountTree, Integers]:
         """The tree with every job's user and account in it, and each job's row there."""
-        (user, user_names), (account, account_names) = _codes(jobs, ["user"]), _codes(jobs, ["account", "group"])
+        (user, user_names), (account, account_names) = _codes(jobs.user), _codes(accounts_of(jobs))
         pair, pairs = pd.factorize(user * len(account_names) + account)
         accounts = {entry.name: entry for entry in self.associations if isinstance(entry, Account)}
         users = {(entry.name, entry.parent): entry for entry in self.associations if isinstance(entry, User)}
@@ -168,9 +168,9 @@ class Multifactor(Priority):
         return tree, np.array([tree.rows[owner] for owner in owners], np.int64)[pair]
 
 
-def _codes(jobs: pd.DataFrame, columns: list[str]) -> tuple[Integers, list[str | None]]:
-    """The first of these columns that exists, as positions in a list of names. Position 0 is unknown."""
-    codes, names = pd.factorize(next((jobs[name] for name in columns if name in jobs), pd.Series([None] * len(jobs))))
+def _codes(owners: pd.Series) -> tuple[Integers, list[str | None]]:
+    """As positions in a list of names. Position 0 is unknown."""
+    codes, names = pd.factorize(owners)
     return codes + 1, [None, *as_text(pd.Series(names))]
 
 

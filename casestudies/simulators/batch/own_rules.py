@@ -1,22 +1,29 @@
-"""What a reader may write in plain Python: a priority, a backfill order, a predictor or a whole scheduler."""
+"""A priority, a backfill order, a predictor or a whole scheduler that a reader writes in plain Python."""
 
 import math
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from inspect import signature
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.schema import OUTCOME_COLUMNS
-
-if TYPE_CHECKING:
-    from casestudies.simulators.batch.python_parts import Moment
+from casestudies.jobs.table import Integers
+from casestudies.simulators.batch import hooks
+from casestudies.simulators.batch.hooks import Engine
+from casestudies.simulators.batch.loop import move_expected_end, start
+from casestudies.simulators.batch.queue import job_in, next_waiting, put_in_order
+from casestudies.simulators.batch.state import ENDED, OUTLIVED, QUEUED, BatchState
+from casestudies.simulators.compiling import NONE
 
 Rule = Callable[[Any, int], float]
-HIDDEN_COLUMNS = ["runtime", "status", *OUTCOME_COLUMNS]
+_HIDDEN_COLUMNS = ["runtime", "status", *OUTCOME_COLUMNS]
+_FITS, _NOT_WAITING, _HELD, _NO_ROOM = range(4)
 
 
 class _Submitted(NamedTuple):
@@ -34,7 +41,7 @@ class Job(_Submitted):
 
     estimate: int
     _row: int
-    _columns: Mapping[str, Any]
+    _columns: dict[str, list[Any]]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._columns:
@@ -106,33 +113,214 @@ def require_rule(rule: Callable[..., Any], role: str = "priority rule", takes: s
     try:
         arguments.bind(*takes.split(", "))
     except TypeError:
-        raise InputError(f"{named(rule, role)} must take ({takes}), not {arguments}") from None
+        raise InputError(f"{_named(rule, role)} must take ({takes}), not {arguments}") from None
 
 
-def number_from(rule: Rule, role: str, job: Job, seconds: int) -> float:
+def _number_from(rule: Rule, role: str, job: Job, seconds: int) -> float:
     """The result of `rule(job, seconds)`, or an error that explains the mistakes that are easy to make."""
     try:
         number = rule(job, seconds)
     except Exception as error:
-        raise InputError(f"{named(rule, role)} {fault(error, f'{job} and now={seconds}')}") from error
+        raise InputError(f"{_named(rule, role)} {_fault(error, f'{job} and now={seconds}')}") from error
     if not isinstance(number, Real | np.bool_) or math.isnan(number):
-        hint = ". Is `return` missing?" * (number is None)
-        raise InputError(f"{named(rule, role)} returned {number!r} for job {job.job_id}; it must return a number{hint}")
+        hint = ". Is `return` missing?" if number is None else ""
+        raise InputError(
+            f"{_named(rule, role)} returned {number!r} for job {job.job_id}; it must return a number{hint}"
+        )
     return number
 
 
-def named(rule: Callable[..., Any], role: str) -> str:
+def _named(rule: Callable[..., Any], role: str) -> str:
     owner = f"{type(rule.__self__).__name__}." if hasattr(rule, "__self__") else ""
     return f"the {role} {owner}{getattr(rule, '__name__', type(rule).__name__)}"
 
 
-def fault(error: Exception, given: str) -> str:
+def _fault(error: Exception, given: str) -> str:
     if isinstance(error, AttributeError) and isinstance(job := error.obj, Job):
-        if error.name in HIDDEN_COLUMNS:
+        if error.name in _HIDDEN_COLUMNS:
             return f"reads job.{error.name}, which a scheduler can't know. It has requested_time, and now - job.submit"
         return f"reads an {unknown('attribute', error.name, dict.fromkeys([*job._fields, 'estimate', *job._columns]))}"
-    if isinstance(error, AttributeError) and isinstance(error.obj, Run) and error.name not in HIDDEN_COLUMNS:
+    if isinstance(error, AttributeError) and isinstance(error.obj, Run) and error.name not in _HIDDEN_COLUMNS:
         return f"reads {error.name} of a run, which has job, start and expected_end. Write run.job.{error.name}"
     if isinstance(error, TypeError) and "tuple indices" in str(error):
         return f"failed with TypeError: {error}. Write job.cores, not job['cores']"
     return f"failed with {type(error).__name__}: {error}\nIt was given {given}"
+
+
+class Moment:
+    """What a `Scheduler` sees. A job that it yields starts at once, so `free_cores`, `running` and `fits` follow."""
+
+    def __init__(self, parts: "PythonParts", engine: Engine) -> None:
+        self._parts, self._engine, self._state = parts, engine, parts.state
+        self.now = int(parts.state.clock["now"])
+        rows = parts.state.news[: engine.call(_list_waiting), 1].tolist()
+        self.waiting: list[Job] = [parts.job(row) for row in rows]  # In priority order, without those held back.
+
+    @property
+    def free_cores(self) -> int:
+        return int(self._state.clock["free"])
+
+    @property
+    def running(self) -> list[Run]:
+        """In order of expected end."""
+        ends, starts = self._state.expected_ends, self._state.jobs["start"]
+        return [Run(self._parts.job(row), int(starts[row]), end) for end, row in ends[ends[0, 0] : 0 : -1].tolist()]
+
+    @property
+    def free_nodes(self) -> pd.DataFrame:
+        """By name, the free `cores`, `memory_mb` and `gpus` of each node that is up."""
+        if self._parts.free_nodes is None:
+            raise InputError("this machine is described by its cores alone, so it has no free_nodes")
+        return self._parts.free_nodes()
+
+    def fits(self, job: Job) -> bool:
+        """Whether a waiting job could start now."""
+        return self._engine.call(_try_job, self._parts.row_of(job), False) == _FITS
+
+    def wake_at(self, time: int) -> None:
+        """Ask to be called at that time, unless something happens before."""
+        time = require_whole("the time of wake_at", time, minimum=self.now + 1)
+        self._state.clock["wake"] = min(time, self._state.clock["wake"])
+
+
+class OwnRules(NamedTuple):
+    """The pieces of a policy that are written in Python. The others are None."""
+
+    scheduler: Any
+    priority: Rule | None
+    backfill_order: Rule | None
+    predictor: Predictor | Rule | None
+
+
+class PythonParts:
+    """Carries out a policy's own rules. The loop stops for them before each pass."""
+
+    def __init__(
+        self, jobs: pd.DataFrame, state: BatchState, rules: OwnRules, keys: np.ndarray, free_nodes: Any
+    ) -> None:
+        """`keys` are the rule's, for its backfill order. `free_nodes` gives that table, if the machine has nodes."""
+        self.state, self._rules, self._keys, self.free_nodes = state, rules, keys, free_nodes
+        self.columns = {name: values.tolist() for name, values in jobs.items() if name not in _HIDDEN_COLUMNS}
+        self._jobs: dict[int, Job] = {}  # Those that wait or run.
+        if "estimate" in jobs:
+            warnings.warn("job.estimate is the scheduler's own; to read your column, rename it", stacklevel=4)
+
+    def job(self, row: int) -> Job:
+        if row not in self._jobs:
+            record, owners = self.state.jobs[row], (self.columns[name][row] for name in ("user", "group", "queue"))
+            numbers = int(record["submit"]), int(record["cores"]), int(record["request"])
+            job = self._jobs[row] = Job(self.columns["job_id"][row], *numbers, *owners)
+            job.estimate, job._row, job._columns = int(record["estimate"]), row, self.columns
+        return self._jobs[row]
+
+    def row_of(self, job: Any) -> int:
+        if not isinstance(job, Job) or self._jobs.get(getattr(job, "_row", NONE)) is not job:
+            what = f"job {job.job_id}, which isn't waiting" if isinstance(job, Job) else repr(job)[:80]
+            raise InputError(f"{self._scheduler_name} chose {what}; it must choose among moment.waiting")
+        return job._row
+
+    def before_pass(self, engine: Engine) -> None:
+        clock, rules = self.state.clock, self._rules
+        now, news, clock["news"] = int(clock["now"]), self.state.news[: clock["news"]].tolist(), 0
+        for kind, row in news:
+            self._hear(engine, kind, row, now)
+        if not clock["pass_due"]:
+            return
+        if rules.priority is not None:
+            rows, scores = self._rate(rules.priority, "priority rule", now)
+            self.state.jobs["score"][rows], self.state.queue.counts["is_unordered"] = scores, True
+        if len(self._keys):
+            rows, keys = self._rate(rules.backfill_order, "backfill order", now)
+            self._keys[rows] = keys
+        if rules.scheduler is not None:
+            self._schedule(engine)
+            clock["pass_due"] = False
+
+    def check_none_is_left(self, engine: Engine) -> None:
+        """At the end of a run."""
+        if self._rules.scheduler is not None:
+            moment = Moment(self, engine)
+            for job in filter(moment.fits, moment.waiting):
+                raise InputError(
+                    f"{self._scheduler_name} never started job {job.job_id}, though it fits and nothing more will "
+                    "happen. Is `return` or `yield` missing? To be called again later, use moment.wake_at(time)"
+                )
+
+    @property
+    def _scheduler_name(self) -> str:
+        return f"the scheduler {type(self._rules.scheduler).__name__}"
+
+    def _rate(self, rule: Any, role: str, now: int) -> tuple[Integers, list[float]]:
+        listed = self.state.queue.listed[: self.state.queue.counts["listed"]]
+        rows = listed[listed != NONE]
+        return rows, [_number_from(rule, role, self.job(row), now) for row in rows.tolist()]
+
+    def _hear(self, engine: Engine, kind: int, row: int, now: int) -> None:
+        predictor, job, record = self._rules.predictor, self.job(row), self.state.jobs[row]
+        if kind == ENDED:
+            del self._jobs[row]
+            listeners = [getattr(part, "completed", None) for part in (predictor, self._rules.scheduler)]
+            for listener in filter(None, listeners):
+                try:
+                    listener(job, now - int(record["start"]))
+                except Exception as error:
+                    raise InputError(f"{_named(listener, 'method')} {_fault(error, str(job))}") from error
+        elif kind == QUEUED and predictor is not None:
+            estimate = predictor.estimate if isinstance(predictor, Predictor) else predictor
+            seconds = _number_from(estimate, "predictor", job, now)
+            record["estimate"] = job.estimate = math.ceil(min(max(seconds, 1), job.requested_time))
+            self.state.queue.counts["is_stale"] = True
+        elif kind == OUTLIVED:
+            seconds_run, seconds = now - int(record["start"]), job.requested_time
+            if correct := getattr(predictor, "correct", None):
+                seconds = _number_from(correct, "predictor", job, seconds_run)
+            record["estimate"] = job.estimate = math.ceil(min(max(seconds, seconds_run + 1), job.requested_time))
+            engine.call(move_expected_end, row, now - seconds_run + job.estimate)
+
+    def _schedule(self, engine: Engine) -> None:
+        moment = Moment(self, engine)
+        try:
+            chosen = self._rules.scheduler.schedule(moment) if moment.waiting else None
+            if isinstance(chosen, Job):
+                chosen = [chosen]
+            for job in chosen or ():
+                self._start(engine, moment, job)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{self._scheduler_name} {_fault(error, f'the moment {moment.now}')}") from error
+
+    def _start(self, engine: Engine, moment: Moment, job: Job) -> None:
+        if (outcome := engine.call(_try_job, self.row_of(job), True)) == _FITS:
+            return
+        why = {
+            _NOT_WAITING: "it has started already",
+            _HELD: "a limit or an announced outage holds it back",
+            _NO_ROOM: f"it needs {job.cores} cores and only {moment.free_cores} are free"
+            if job.cores > moment.free_cores
+            else "the free cores aren't in a place that suits it; ask moment.fits(job) first",
+        }
+        raise InputError(f"{self._scheduler_name} can't start job {job.job_id} at {moment.now}: {why[outcome]}")
+
+
+def _list_waiting(s: BatchState) -> int:
+    """Into the news, which Python has read by now."""
+    put_in_order(s)
+    count, slot = 0, next_waiting(s, 0)
+    while slot != NONE:
+        s.news[count, 1] = job_in(s, slot)
+        count, slot = count + 1, next_waiting(s, slot + 1)
+    return count
+
+
+def _try_job(s: BatchState, job: int, starts: bool) -> int:
+    if s.jobs[job]["slot"] == NONE:
+        return _NOT_WAITING
+    if next_waiting(s, s.jobs[job]["slot"]) != s.jobs[job]["slot"]:
+        return _HELD
+    place = hooks.find_place(s, job, True)
+    if place == NONE:
+        return _NO_ROOM
+    if starts:
+        start(s, job, place)
+    return _FITS

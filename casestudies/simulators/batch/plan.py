@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import inlined, kernel
 from casestudies.simulators.lowering import move_rows
 from casestudies.simulators.sorted_list import length
@@ -13,17 +13,17 @@ from casestudies.simulators.sorted_list import length
 _TIME, _FREE = range(2)
 
 
-class Plan(NamedTuple):
+class CorePlan(NamedTuple):
     steps: Integers
     used: Integers  # One number: how many of those rows.
 
 
-def new_plan(most_reservations: int) -> Plan:
-    return Plan(np.zeros((3 * most_reservations + 4, 2), np.int64), np.zeros(1, np.int64))
+def new_plan(most_reservations: int) -> CorePlan:
+    return CorePlan(np.zeros((3 * most_reservations + 4, 2), np.int64), np.zeros(1, np.int64))
 
 
 @kernel
-def reset_plan(plan: Plan, s: State) -> None:
+def reset_plan(plan: CorePlan, s: BatchState) -> None:
     """Plan for the running jobs alone."""
     steps, step, now, free = plan.steps, 0, s.clock["now"], s.clock["free"]
     steps[0, _TIME], steps[0, _FREE] = now, free
@@ -36,18 +36,18 @@ def reset_plan(plan: Plan, s: State) -> None:
 
 
 @inlined
-def planned_seconds(s: State, job: int) -> int:
+def planned_seconds(s: BatchState, job: int) -> int:
     # A job that asks for no time still needs its cores for an instant.
     return max(s.jobs[job]["estimate"], 1)
 
 
 @inlined
-def free_now(plan: Plan) -> int:
+def free_now(plan: CorePlan) -> int:
     return plan.steps[0, _FREE]
 
 
 @kernel
-def fits_now(plan: Plan, width: int, seconds: int) -> bool:
+def fits_now(plan: CorePlan, width: int, seconds: int) -> bool:
     end = plan.steps[0, _TIME] + seconds
     for step in range(plan.used[0]):
         if plan.steps[step, _TIME] >= end:
@@ -58,14 +58,14 @@ def fits_now(plan: Plan, width: int, seconds: int) -> bool:
 
 
 @kernel
-def drop_past(plan: Plan, now: int) -> None:
+def drop_past(plan: CorePlan, now: int) -> None:
     while plan.used[0] > 1 and plan.steps[1, _TIME] <= now:
         _delete(plan, 0)
     plan.steps[0, _TIME] = now
 
 
 @kernel
-def earliest_start(plan: Plan, width: int, seconds: int, held_from: int) -> int:
+def earliest_start(plan: CorePlan, width: int, seconds: int, held_from: int) -> int:
     """The first time with `width` cores free for `seconds`, for a job that already holds them from `held_from`."""
     steps = plan.steps
     begin = steps[0, _TIME]
@@ -78,7 +78,7 @@ def earliest_start(plan: Plan, width: int, seconds: int, held_from: int) -> int:
 
 
 @kernel
-def add_free(plan: Plan, begin: int, end: int, cores: int) -> None:
+def add_free(plan: CorePlan, begin: int, end: int, cores: int) -> None:
     if begin >= end:
         return
     first = _split_at(plan, begin)
@@ -92,7 +92,7 @@ def add_free(plan: Plan, begin: int, end: int, cores: int) -> None:
 
 
 @kernel
-def cap_free_before(plan: Plan, begin: int, end: int) -> None:
+def cap_free_before(plan: CorePlan, begin: int, end: int) -> None:
     """From `begin` on, leave no more cores free than at `end`: a reservation takes its cores as they fall free."""
     if begin >= end:
         return
@@ -105,23 +105,30 @@ def cap_free_before(plan: Plan, begin: int, end: int) -> None:
             _delete(plan, step)
 
 
-@kernel
-def _split_at(plan: Plan, time: int) -> int:
-    """The step that begins at `time`, made if need be."""
-    steps, step, span = plan.steps, 1, plan.used[0]
+@inlined
+def step_at(steps: Integers, count: int, time: int) -> int:
+    """The last of so many steps that begins by `time`."""
+    step, span = 0, count
     while span > 1:
         half = span >> 1
-        step += half * (steps[np.uint64(step - 1 + half), _TIME] <= time)
+        step += half * (steps[np.uint64(step + half), _TIME] <= time)
         span -= half
-    if steps[step - 1, _TIME] == time:
-        return step - 1
-    move_rows(steps, step - 1, step, plan.used[0] - step + 1)
-    steps[step, _TIME] = time
-    plan.used[0] += 1
     return step
 
 
+@kernel
+def _split_at(plan: CorePlan, time: int) -> int:
+    """The step that begins at `time`, made if need be."""
+    steps, step = plan.steps, step_at(plan.steps, plan.used[0], time)
+    if steps[step, _TIME] == time:
+        return step
+    move_rows(steps, step, step + 1, plan.used[0] - step)
+    steps[step + 1, _TIME] = time
+    plan.used[0] += 1
+    return step + 1
+
+
 @inlined
-def _delete(plan: Plan, step: int) -> None:
+def _delete(plan: CorePlan, step: int) -> None:
     plan.used[0] -= 1
     move_rows(plan.steps, step + 1, step, plan.used[0] - step)

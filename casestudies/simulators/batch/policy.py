@@ -18,7 +18,7 @@ from casestudies.simulators.batch.backfilling import (
 from casestudies.simulators.batch.catalina import Catalina
 from casestudies.simulators.batch.limits import Limits
 from casestudies.simulators.batch.multifactor import Multifactor
-from casestudies.simulators.batch.own_rules import Predictor, Rule, Scheduler, require_rule
+from casestudies.simulators.batch.own_rules import OwnRules, Predictor, Rule, Scheduler, require_rule
 from casestudies.simulators.batch.priority import Priority, SubmitOrder
 
 
@@ -39,13 +39,15 @@ class Policy:
             if isinstance(part, type):
                 raise InputError(f"{part.__name__} is a class; write {part.__name__}()")
         if not isinstance(self.backfilling, Backfilling | Scheduler):
-            hint = "; a priority comes second, as in Policy(Easy(), rule)" * isfunction(self.backfilling)
+            hint = "; a priority comes second, as in Policy(Easy(), rule)" if isfunction(self.backfilling) else ""
             raise InputError(
                 f"backfilling must be a rule such as Easy(), or a Scheduler, not {self.backfilling!r}{hint}"
             )
         if isinstance(self.priority, type) or not (isinstance(self.priority, Priority) or callable(self.priority)):
             raise InputError(f"priority must be a rule such as BigFirst() or a function, not {self.priority!r}")
-        if not isinstance(self.priority, Priority):
+        if isinstance(self.priority, Priority):
+            _warn_of_unused_methods(self.priority)
+        else:
             require_rule(self.priority)
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be Limits(...), not {self.limits!r}")
@@ -65,17 +67,24 @@ class Policy:
             require_rule(self.backfilling.schedule, "method", "moment")  # type: ignore[union-attr]
         else:
             _warn_of_unused_methods(self.backfilling)
-        if isinstance(self.priority, Priority):
-            _warn_of_unused_methods(self.priority)
 
     @property
     def _has_own_scheduler(self) -> bool:
         return hasattr(self.backfilling, "schedule")
 
     @property
+    def _own_rules(self) -> OwnRules:
+        order = getattr(self.backfilling, "order", None)
+        return OwnRules(
+            scheduler=self.backfilling if self._has_own_scheduler else None,
+            priority=None if isinstance(self.priority, Priority) else self.priority,
+            backfill_order=order if callable(order) else None,
+            predictor=self.predictor,
+        )
+
+    @property
     def _has_python(self) -> bool:
-        has_functions = callable(getattr(self.backfilling, "order", None)) or not isinstance(self.priority, Priority)
-        return has_functions or self._has_own_scheduler or self.predictor is not None
+        return any(rule is not None for rule in self._own_rules)
 
 
 def _warn_of_unused_methods(rule: object) -> None:

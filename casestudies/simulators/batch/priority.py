@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from casestudies.base.clock import HOUR, DayHours
 from casestudies.errors import require_positive, require_whole
 from casestudies.jobs.table import Integers
-from casestudies.simulators.batch.parts import Setting
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.machine import Setting
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE
 
 
@@ -76,7 +76,7 @@ class _Tiers(NamedTuple):
     big_cores: int
     day_limit_seconds: int
 
-    def tier_of(self, s: State, job: int) -> int:
+    def tier_of(self, s: BatchState, job: int) -> int:
         is_big = s.jobs[job]["cores"] >= self.big_cores
         if not s.clock["is_day"]:
             return 0 if is_big else 1

@@ -5,7 +5,12 @@ slot t * tier_slots + p, so slots are in priority order. The slots are the leave
 holds the least width and the least estimate below it.
 
 A rule may ask for *lines*: jobs so alike that they can never overtake each other. Only a line's head is listed, so a
-flood of jobs costs no more to score and sort than one of them. lines.py walks such a queue.
+flood of jobs costs no more to score and sort than one of them.
+
+The tree alone knows the narrowest job and the shortest. In an overloaded queue those are different jobs nearly
+everywhere, and backfilling would read the whole queue in search of one that is both. So an upper node may get a
+*frontier*: the jobs below that none beats in width and estimate. Those cost time to keep, so they are made only once
+searching has cost as much.
 """
 
 from typing import Any, NamedTuple
@@ -14,8 +19,7 @@ import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
-from casestudies.simulators.batch.frontier import BLOCK, holds_one, new_frontiers, refresh_frontier
-from casestudies.simulators.batch.state import BEHIND_HEAD, State
+from casestudies.simulators.batch.state import BEHIND_HEAD, BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record
 from casestudies.simulators.lowering import lowest_bit
 
@@ -30,6 +34,8 @@ _ONE = np.uint64(1)
 # No listed job goes after `last`, unless the queue `is_unordered`. The tree is out of date if it `is_stale`. Its nodes
 # before `frontiers` have one, and `dead_ends` counts those of searches since it was built.
 _COUNTS = record("waiting listed last tier_slots is_stale is_unordered dead_ends frontiers")
+_BLOCK = 32  # Leaves under the lowest node that has a frontier.
+POINTS = 12  # Rows of (width, estimate) for each node, narrowest first.
 
 
 class Queue(NamedTuple):
@@ -51,7 +57,7 @@ def new_queue(job_count: int, line_of: Integers | None = None) -> Queue:
         counts=counts,
         listed=np.zeros(slots, np.int64),
         tree=np.zeros((2 * TIERS * slots, 2), np.int64),
-        frontiers=new_frontiers(2 * TIERS * slots),
+        frontiers=np.zeros((POINTS * (2 * TIERS * slots // _BLOCK + 1), 2), np.int64),
         line_of=line_of,
         neighbours=np.zeros((len(line_of), 2), np.int64),
         tails=np.full(line_of.max(initial=NONE) + 1, NONE),
@@ -59,7 +65,7 @@ def new_queue(job_count: int, line_of: Integers | None = None) -> Queue:
 
 
 @kernel
-def enqueue(s: State, job: int) -> None:
+def enqueue(s: BatchState, job: int) -> None:
     queue, counts, record = s.queue, s.queue.counts, s.jobs[job]
     hooks.note_queued(s, job)
     counts["waiting"] += 1
@@ -90,7 +96,7 @@ def enqueue(s: State, job: int) -> None:
 
 
 @inlined
-def dequeue(s: State, job: int) -> None:
+def dequeue(s: BatchState, job: int) -> None:
     queue, counts, slot, behind = s.queue, s.queue.counts, s.jobs[job]["slot"], NONE
     s.jobs[job]["slot"] = NONE
     counts["waiting"] -= 1
@@ -115,18 +121,18 @@ def dequeue(s: State, job: int) -> None:
 
 
 @inlined
-def job_in(s: State, slot: int) -> int:
+def job_in(s: BatchState, slot: int) -> int:
     return s.queue.listed[slot & (s.queue.counts["tier_slots"] - 1)]
 
 
 @inlined
-def next_waiting(s: State, slot: int) -> int:
+def next_waiting(s: BatchState, slot: int) -> int:
     """The first slot from `slot` on whose job isn't held back or over a cap, and can end by the deadline."""
     return next_fitting(s, slot, NEVER - 1, NEVER, 0)
 
 
 @kernel
-def next_fitting(s: State, slot: int, room: int, short_seconds: int, room_if_long: int) -> int:
+def next_fitting(s: BatchState, slot: int, room: int, short_seconds: int, room_if_long: int) -> int:
     """As `next_waiting`, for a job no wider than `room` that is also short or no wider than `room_if_long`."""
     counts, tree = s.queue.counts, s.queue.tree
     first_leaf = TIERS * counts["tier_slots"]
@@ -138,7 +144,7 @@ def next_fitting(s: State, slot: int, room: int, short_seconds: int, room_if_lon
         width, seconds = tree[node, WIDTH], tree[node, SECONDS]
         may_fit = (width <= room) & (seconds <= seconds_left) & ((seconds <= short_seconds) | (width <= room_if_long))
         if may_fit and node < frontiers and width > room_if_long:
-            may_fit = holds_one(s.queue.frontiers, node, room, short_seconds)
+            may_fit = _holds_one(s.queue.frontiers, node, room, short_seconds)
         if may_fit and node < first_leaf:
             node *= 2
             continue
@@ -155,24 +161,24 @@ def next_fitting(s: State, slot: int, room: int, short_seconds: int, room_if_lon
 
 
 @inlined
-def keep_frontiers_if_worthwhile(s: State) -> None:
+def keep_frontiers_if_worthwhile(s: BatchState) -> None:
     counts = s.queue.counts
     leaves = TIERS * counts["tier_slots"]
     if leaves > _SHORT_QUEUE_SLOTS and counts["dead_ends"] > _DEAD_ENDS_PER_SLOT * leaves and not counts["frontiers"]:
-        counts["frontiers"] = 2 * leaves // BLOCK
+        counts["frontiers"] = 2 * leaves // _BLOCK
         for node in range(counts["frontiers"] - 1, 0, -1):
-            refresh_frontier(s.queue.frontiers, s.queue.tree, node, leaves)
+            _refresh_frontier(s.queue.frontiers, s.queue.tree, node, leaves)
 
 
 @inlined
-def put_in_order(s: State) -> None:
+def put_in_order(s: BatchState) -> None:
     hooks.score_queue(s)
     if s.queue.counts["is_stale"] or s.queue.counts["is_unordered"]:
         rebuild(s)
 
 
 @kernel
-def rebuild(s: State) -> None:
+def rebuild(s: BatchState) -> None:
     """Close the gaps, restore the order, and ask every job's tier afresh."""
     counts, listed, tree, count = s.queue.counts, s.queue.listed, s.queue.tree, 0
     for position in range(counts["listed"]):
@@ -202,7 +208,7 @@ def rebuild(s: State) -> None:
 
 
 @kernel
-def _set_leaf(s: State, slot: int, width: int, seconds: int) -> None:
+def _set_leaf(s: BatchState, slot: int, width: int, seconds: int) -> None:
     counts, tree = s.queue.counts, s.queue.tree
     node = np.uint64(TIERS * counts["tier_slots"] + slot)
     tree[node, WIDTH], tree[node, SECONDS] = width, seconds
@@ -213,13 +219,13 @@ def _set_leaf(s: State, slot: int, width: int, seconds: int) -> None:
         tree[node, WIDTH], tree[node, SECONDS] = width, seconds
     if counts["frontiers"]:
         first_leaf = TIERS * counts["tier_slots"]
-        above = (first_leaf + slot) // BLOCK
-        while above and refresh_frontier(s.queue.frontiers, tree, above, first_leaf):
+        above = (first_leaf + slot) // _BLOCK
+        while above and _refresh_frontier(s.queue.frontiers, tree, above, first_leaf):
             above >>= 1
 
 
 @inlined
-def _sort(s: State, count: int) -> None:
+def _sort(s: BatchState, count: int) -> None:
     """Merge neighbouring runs until one is left: numpy's sorts allocate, and the queue is nearly in order already.
 
     The tree is about to be rebuilt, so it serves as scratch space.
@@ -249,7 +255,7 @@ def _sort(s: State, count: int) -> None:
 
 
 @inlined
-def goes_before(s: State, job: int, other: int) -> bool:
+def goes_before(s: BatchState, job: int, other: int) -> bool:
     this, that = s.jobs[job], s.jobs[other]
     if this["rank"] != that["rank"]:
         return this["rank"] > that["rank"]
@@ -257,7 +263,7 @@ def goes_before(s: State, job: int, other: int) -> bool:
 
 
 @inlined
-def note_new_scores(s: State) -> None:
+def note_new_scores(s: BatchState) -> None:
     """After every listed job was scored. The order seldom changes, and then the queue needn't be rebuilt."""
     counts, previous = s.queue.counts, NONE
     for position in range(counts["listed"]):
@@ -267,3 +273,72 @@ def note_new_scores(s: State) -> None:
                 counts["is_unordered"] = True
                 return
             previous = counts["last"] = job
+
+
+@inlined
+def _holds_one(frontiers: Integers, node: int, room: int, seconds: int) -> bool:
+    """Whether a job below may be no wider than `room` and ask for no more than `seconds`."""
+    for row in range(POINTS * node, POINTS * (node + 1)):
+        if frontiers[row, 1] <= seconds:
+            return frontiers[row, 0] <= room
+    return False
+
+
+@kernel
+def _refresh_frontier(frontiers: Integers, tree: Integers, node: int, first_leaf: int) -> bool:
+    """From the node's leaves, or its two children's frontiers. Returns whether it changed."""
+    is_lowest = node * _BLOCK >= first_leaf
+    points, count = (tree, _BLOCK) if is_lowest else (frontiers, 2 * POINTS)
+    shorter_than, has_changed = NEVER, False
+    for row in range(POINTS * node, POINTS * (node + 1)):
+        width = estimate = NEVER
+        for point in range(node * count, (node + 1) * count if shorter_than else 0):
+            if points[point, 1] < shorter_than and (points[point, 0], points[point, 1]) < (width, estimate):
+                width, estimate = points[point, 0], points[point, 1]
+        shorter_than = 0 if width == NEVER else estimate
+        if shorter_than and row == POINTS * (node + 1) - 1:
+            estimate = 0  # The last row stands for all that found no room.
+        has_changed |= (frontiers[row, 0], frontiers[row, 1]) != (width, estimate)
+        frontiers[row, 0], frontiers[row, 1] = width, estimate
+    return has_changed
+
+
+class Walk(NamedTuple):
+    """Through lines, in priority order. Jobs may start on the way, and the rest of a line may be skipped."""
+
+    at: Any  # The slot of the next head, and how many `followers` there are.
+    followers: Integers  # The next job of each line that the walk has entered, the first to go last.
+
+
+def new_walk(job_count: int) -> Walk:
+    return Walk(np.zeros((), record("slot followers")), np.zeros(job_count, np.int64))
+
+
+@inlined
+def first_job(walk: Walk, s: BatchState) -> int:
+    walk.at["slot"], walk.at["followers"] = next_waiting(s, 0), 0
+    return next_job(walk, s, NONE)
+
+
+@kernel
+def next_job(walk: Walk, s: BatchState, followed: int) -> int:
+    """The next job, or NONE. `followed` is the one before it, or NONE to skip the rest of that one's line."""
+    at, followers = walk.at, walk.followers
+    follower = s.queue.neighbours[followed, BEHIND] if followed != NONE and len(s.queue.line_of) else NONE
+    if follower != NONE:
+        hooks.score(s, follower)
+        hole = at["followers"]
+        while hole and goes_before(s, followers[hole - 1], follower):
+            followers[hole] = followers[hole - 1]
+            hole -= 1
+        followers[hole] = follower
+        at["followers"] += 1
+    while True:
+        job = NONE if at["slot"] == NONE else job_in(s, at["slot"])
+        if at["followers"] and (job == NONE or goes_before(s, followers[at["followers"] - 1], job)):
+            at["followers"] -= 1
+            job = followers[at["followers"]]
+        elif job != NONE:
+            at["slot"] = next_waiting(s, at["slot"] + 1)
+        if job == NONE or not hooks.is_over_cap(s, job):  # A start on the way may have filled a cap.
+            return job

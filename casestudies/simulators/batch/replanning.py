@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers, flags
-from casestudies.simulators.batch.parts import Setting
+from casestudies.simulators.batch.loop import requeue, start, start_in_order
+from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.plan import (
-    Plan,
+    CorePlan,
     add_free,
     earliest_start,
     fits_now,
@@ -17,8 +18,7 @@ from casestudies.simulators.batch.plan import (
     reset_plan,
 )
 from casestudies.simulators.batch.queue import job_in, next_fitting, next_waiting, rebuild
-from casestudies.simulators.batch.running import requeue, start, start_in_order
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record, round_up
 from casestudies.simulators.replay_rules import owner_rows
 from casestudies.simulators.sorted_list import length
@@ -35,9 +35,9 @@ class ReplanningRule(NamedTuple):
     on_demand: np.ndarray
     preemptible: np.ndarray
     counts: Any
-    plan: Plan
+    plan: CorePlan
 
-    def may_start(self, s: State) -> bool:
+    def may_start(self, s: BatchState) -> bool:
         clock = s.clock
         if self.cycle_seconds and clock["now"] % self.cycle_seconds:
             clock["wake"] = round_up(clock["now"], self.cycle_seconds)
@@ -46,7 +46,7 @@ class ReplanningRule(NamedTuple):
             return True
         return _next_for_standing(self, s, 0) != NONE or next_fitting(s, 0, clock["free"], NEVER, 0) != NONE
 
-    def schedule(self, s: State) -> None:
+    def schedule(self, s: BatchState) -> None:
         _start_in_reservations(self, s)
         _start_in_standing(self, s)
         _start_on_demand(self, s)
@@ -54,13 +54,13 @@ class ReplanningRule(NamedTuple):
             start_in_order(s)  # Until a job is blocked, free cores only grow with time, and no plan is needed.
         _backfill(self, s)
 
-    def note_queued(self, s: State, job: int) -> None:
+    def note_queued(self, s: BatchState, job: int) -> None:
         self.counts["on_demand_waiting"] += self.on_demand[job]
 
-    def note_start(self, s: State, job: int) -> None:
+    def note_start(self, s: BatchState, job: int) -> None:
         self.counts["on_demand_waiting"] -= self.on_demand[job]
 
-    def note_stop(self, s: State, job: int) -> None:
+    def note_stop(self, s: BatchState, job: int) -> None:
         record = s.jobs[job]
         record["width"] = record["cores"]  # It was 0 inside a reservation.
         if record["place"] == _IN_STANDING:
@@ -91,7 +91,7 @@ def new_replanning(setting: Setting, cycle_seconds: int) -> ReplanningRule:
 
 
 @merged
-def _backfill(rule: ReplanningRule, s: State) -> None:
+def _backfill(rule: ReplanningRule, s: BatchState) -> None:
     """Give each job, in priority order, its earliest start, and start those for which that is now.
 
     No reservation outlives the pass, so those behind the last job that can start needn't be made.
@@ -117,14 +117,14 @@ def _backfill(rule: ReplanningRule, s: State) -> None:
 
 
 @kernel
-def _plan_running(rule: ReplanningRule, s: State) -> None:
+def _plan_running(rule: ReplanningRule, s: BatchState) -> None:
     reset_plan(rule.plan, s)
     for booking in rule.bookings:
         add_free(rule.plan, max(booking["start"], s.clock["now"]), booking["end"], -booking["cores"])
 
 
 @inlined
-def _reserve(plan: Plan, s: State, job: int) -> int:
+def _reserve(plan: CorePlan, s: BatchState, job: int) -> int:
     record, seconds = s.jobs[job], planned_seconds(s, job)
     begin = earliest_start(plan, record["width"], seconds, NEVER)
     if begin + record["request"] <= s.clock["deadline"]:
@@ -133,7 +133,7 @@ def _reserve(plan: Plan, s: State, job: int) -> int:
 
 
 @merged
-def _start_in_reservations(rule: ReplanningRule, s: State) -> None:
+def _start_in_reservations(rule: ReplanningRule, s: BatchState) -> None:
     now = s.clock["now"]
     for index in range(len(rule.bookings)):
         booking = rule.bookings[index]
@@ -154,13 +154,13 @@ def _start_in_reservations(rule: ReplanningRule, s: State) -> None:
 
 
 @inlined
-def _next_for_standing(rule: ReplanningRule, s: State, slot: int) -> int:
+def _next_for_standing(rule: ReplanningRule, s: BatchState, slot: int) -> int:
     """The next waiting job that the standing reservation may accept and has room for."""
     return next_fitting(s, slot, min(rule.counts["standing_free"], rule.standing_widest), rule.standing_longest, 0)
 
 
 @merged
-def _start_in_standing(rule: ReplanningRule, s: State) -> None:
+def _start_in_standing(rule: ReplanningRule, s: BatchState) -> None:
     slot = _next_for_standing(rule, s, 0)
     while slot != NONE:
         job = job_in(s, slot)
@@ -172,7 +172,7 @@ def _start_in_standing(rule: ReplanningRule, s: State) -> None:
 
 
 @merged
-def _start_on_demand(rule: ReplanningRule, s: State) -> None:
+def _start_on_demand(rule: ReplanningRule, s: BatchState) -> None:
     slot = NONE
     while rule.counts["on_demand_waiting"]:
         slot = next_waiting(s, slot + 1)
@@ -189,7 +189,7 @@ def _start_on_demand(rule: ReplanningRule, s: State) -> None:
 
 
 @kernel
-def _choose_victims(rule: ReplanningRule, s: State, job: int) -> int:
+def _choose_victims(rule: ReplanningRule, s: BatchState, job: int) -> int:
     """List the jobs to kill for this one, latest started first, and count them. NONE if all wouldn't make room."""
     _plan_running(rule, s)
     count, before = 0, (NEVER, NEVER)

@@ -12,24 +12,20 @@ from casestudies.cluster import Cluster, describe_cluster
 from casestudies.errors import InputError, require_whole
 from casestudies.jobs.table import Integers, machine_cores
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.backfilling import Backfilling, Replanning
 from casestudies.simulators.batch.calendar import Calendar, Conditions
 from casestudies.simulators.batch.fair_tree import AccountTree
-from casestudies.simulators.batch.intake import most_running, take_in
+from casestudies.simulators.batch.hooks import Engine
+from casestudies.simulators.batch.job_tables import most_running, runs_so_far, schedule_table, take_in
 from casestudies.simulators.batch.loop import ASKS_PYTHON, REACHED, advance
-from casestudies.simulators.batch.machine import Machine, as_machine
+from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Pool, Setting, as_machine
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.nodes.demands import new_nodes
 from casestudies.simulators.batch.nodes.tables import free_table, placement_table
-from casestudies.simulators.batch.parts import Engine, Setting
-from casestudies.simulators.batch.placement import DayNightPartitions, Pool
+from casestudies.simulators.batch.own_rules import PythonParts
 from casestudies.simulators.batch.policy import AnyPolicy, Policy, as_policy
 from casestudies.simulators.batch.priority import DayNight, Priority
-from casestudies.simulators.batch.python_parts import PythonParts
 from casestudies.simulators.batch.queue import enqueue, new_queue
-from casestudies.simulators.batch.results import runs_so_far, schedule_table
-from casestudies.simulators.batch.state import State
 from casestudies.simulators.batch.usage import MultifactorState
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import distinct_rows, jobs_to_replay, progress_bar
@@ -103,12 +99,12 @@ class Simulation:
         if policy._has_python:
             keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
             free = partial(free_table, self._capacity, self._machine.cluster) if self._machine.cluster else None
-            self._python = PythonParts(self._jobs, state, self.policy, keys, free)
+            self._python = PythonParts(self._jobs, state, self.policy._own_rules, keys, free)
         if state.clock["arrived"]:
             is_idle = state.jobs["start"] == NONE
             state.jobs["score"], state.jobs["estimate"][is_idle] = 0, state.jobs["request"][is_idle]
             for row in self._waiting_rows().tolist():
-                self._engine.call(_queue_again, row)
+                self._engine.call(enqueue, row)
         hours = policy.priority.hours if isinstance(policy.priority, DayNight) else None
         self._calendar = Calendar(self._machine, Metadata(self._jobs).timezone, hours, self._office_hours)
         self._conditions: Conditions | None = None
@@ -139,6 +135,8 @@ class Simulation:
             self._calendar,
             self.policy.priority,
         ]
+        if self._python:
+            unchanging.append(self._python.columns)
         return copy.deepcopy(self, {id(thing): thing for thing in unchanging})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -165,7 +163,7 @@ class Simulation:
         self._refreshed_tree()
         waiting = np.sort(self._waiting_rows())
         for row in waiting.tolist():
-            self._engine.call(_score, row)
+            self._engine.call(MultifactorState.score, row, part=self._priority)
         priority = self._state.jobs["score"][waiting].astype(np.int64)
         return pd.DataFrame({"job_id": self._jobs.job_id.to_numpy()[waiting], "priority": priority})
 
@@ -295,11 +293,3 @@ def _with_own_learners(policy: Policy) -> Policy:
         return copy.deepcopy(policy, {id(policy.priority): policy.priority})
     except TypeError as error:
         raise InputError(f"each simulation copies its scheduler and predictor, and that failed: {error}") from error
-
-
-def _queue_again(s: State, job: int) -> None:
-    enqueue(s, job)
-
-
-def _score(s: State, job: int) -> None:
-    hooks.score(s, job)

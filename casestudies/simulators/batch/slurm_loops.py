@@ -6,9 +6,9 @@ import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
-from casestudies.simulators.batch.lines import Walk, first_job, next_job
+from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.plan import (
-    Plan,
+    CorePlan,
     add_free,
     cap_free_before,
     earliest_start,
@@ -16,9 +16,8 @@ from casestudies.simulators.batch.plan import (
     planned_seconds,
     reset_plan,
 )
-from casestudies.simulators.batch.queue import next_fitting, put_in_order
-from casestudies.simulators.batch.running import start
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.queue import Walk, first_job, next_fitting, next_job, put_in_order
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record, round_up
 
 # For a user or an array: how many of its jobs that `cycle` has tested. An array's tasks that started don't count.
@@ -43,10 +42,10 @@ class SlurmRule(NamedTuple):
     looked_at: Integers  # The jobs of this cycle, in order. Only the first few are `planned`.
     walk: Walk
 
-    def may_start(self, s: State) -> bool:
+    def may_start(self, s: BatchState) -> bool:
         return s.queue.counts["is_stale"] or _may_fit(self, s)
 
-    def schedule(self, s: State) -> None:
+    def schedule(self, s: BatchState) -> None:
         clock = s.clock
         now = clock["now"]
         _main_loop(self, s, NEVER if now % self.sched_interval == 0 else self.queue_depth * clock["is_event"])
@@ -65,12 +64,12 @@ class SlurmRule(NamedTuple):
 
 
 @inlined
-def _may_fit(rule: SlurmRule, s: State) -> bool:
+def _may_fit(rule: SlurmRule, s: BatchState) -> bool:
     return next_fitting(s, 0, NEVER - 1 if rule.preempts else s.clock["free"], NEVER, 0) != NONE
 
 
 @merged
-def _main_loop(rule: SlurmRule, s: State, depth: int) -> None:
+def _main_loop(rule: SlurmRule, s: BatchState, depth: int) -> None:
     """In strict order: a blocked job closes its partition's nodes to all behind it."""
     job = first_job(rule.walk, s) if depth else NONE
     while job != NONE and depth:
@@ -86,7 +85,7 @@ def _main_loop(rule: SlurmRule, s: State, depth: int) -> None:
 
 
 @merged
-def _backfill_cycle(rule: SlurmRule, s: State) -> None:
+def _backfill_cycle(rule: SlurmRule, s: BatchState) -> None:
     """Plan afresh, in priority order, but only as far as the last job that might start."""
     cycle, has_tasks = rule.cycles, False
     cycle["number"] += 1
@@ -118,7 +117,7 @@ def _backfill_cycle(rule: SlurmRule, s: State) -> None:
 
 
 @kernel
-def _plan_ahead(rule: SlurmRule, s: State, hopeful: int) -> None:
+def _plan_ahead(rule: SlurmRule, s: BatchState, hopeful: int) -> None:
     """Plan the jobs that were looked at, but stop once the last of them, `hopeful`, no longer fits now."""
     cycle, now = rule.cycles, s.clock["now"]
     while cycle["planned"] < cycle["looked_at"]:
@@ -151,15 +150,15 @@ class PoolPlanner(NamedTuple):
 
     window_seconds: int
     resolution_seconds: int
-    plan: Plan
+    plan: CorePlan
 
-    def begin_plan(self, s: State) -> None:
+    def begin_plan(self, s: BatchState) -> None:
         reset_plan(self.plan, s)
 
-    def fits_plan(self, s: State, job: int) -> bool:
+    def fits_plan(self, s: BatchState, job: int) -> bool:
         return fits_now(self.plan, s.jobs[job]["width"], planned_seconds(s, job) + 1)
 
-    def add_to_plan(self, s: State, job: int) -> int:
+    def add_to_plan(self, s: BatchState, job: int) -> int:
         now, width, seconds = s.clock["now"], s.jobs[job]["width"], planned_seconds(s, job)
         begin = earliest_start(self.plan, width, seconds + 1, NEVER)
         if begin == now:

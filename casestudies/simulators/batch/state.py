@@ -45,7 +45,7 @@ CLOCK = record(
 ENDED, QUEUED, OUTLIVED = range(3)  # The kinds of news. The last is of a job that runs past its estimate.
 
 
-class State(NamedTuple):
+class BatchState(NamedTuple):
     hooks: Integers  # The parts' code; see hooks.py.
     clock: Any  # One CLOCK record.
     jobs: Any  # One JOB record a job.

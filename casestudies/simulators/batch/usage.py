@@ -10,7 +10,7 @@ import numpy as np
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.fair_tree import rank_users
 from casestudies.simulators.batch.queue import note_new_scores
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NONE, inlined, kernel, record
 from casestudies.simulators.sorted_list import length
 
@@ -32,14 +32,14 @@ class MultifactorState(NamedTuple):
     constant: np.ndarray  # the part of its priority that never changes,
     billing: np.ndarray  # and what a second of it is charged.
 
-    def catch_up(self, s: State) -> None:
+    def catch_up(self, s: BatchState) -> None:
         if s.clock["now"] >= self.periods["calculated"] + self.period:
             _end_periods(self, s, s.clock["now"])
 
-    def score(self, s: State, job: int) -> None:
+    def score(self, s: BatchState, job: int) -> None:
         _score(self, s, job)
 
-    def score_queue(self, s: State) -> None:
+    def score_queue(self, s: BatchState) -> None:
         if self.periods["is_stale"] and (self.age_weight > 0 or self.fair_share_weight > 0):
             if self.fair_share_weight > 0:
                 rank_users(self.tree)
@@ -50,12 +50,12 @@ class MultifactorState(NamedTuple):
             s.clock["changes"] += 1
         self.periods["is_stale"] = False
 
-    def charge(self, s: State, job: int) -> None:
+    def charge(self, s: BatchState, job: int) -> None:
         """A job that stops is charged at once, but that moves no rank until the period ends."""
         seconds = s.clock["now"] - max(s.jobs[job]["start"], self.periods["calculated"])
         self.tree[self.association[job]]["ended_usage"] += self.billing[job] * (seconds * self.decay ** float(seconds))
 
-    def refresh(self, s: State, time: int) -> None:
+    def refresh(self, s: BatchState, time: int) -> None:
         """Bring usage and ranks up to a time. The loop leaves the ranks be while no job could start."""
         _end_periods(self, s, time)
         rank_users(self.tree)
@@ -65,7 +65,7 @@ class MultifactorState(NamedTuple):
 
 
 @inlined
-def _score(factors: MultifactorState, s: State, job: int) -> None:
+def _score(factors: MultifactorState, s: BatchState, job: int) -> None:
     """As of the last period's end, so a new job has no age yet."""
     record = s.jobs[job]
     age = max(factors.periods["calculated"] - (record["submit"] if factors.accrues_always else record["eligible"]), 0)
@@ -78,7 +78,7 @@ def _score(factors: MultifactorState, s: State, job: int) -> None:
 
 
 @kernel
-def _end_periods(factors: MultifactorState, s: State, time: int) -> None:
+def _end_periods(factors: MultifactorState, s: BatchState, time: int) -> None:
     """Account for every period that ends by `time`. No job has started or ended since the first of them began."""
     period = factors.period
     periods = (time - factors.periods["calculated"]) // period

@@ -17,14 +17,14 @@ from casestudies.simulators.buy_in.nodes import (
     vacate,
 )
 from casestudies.simulators.buy_in.share_tree import advance_usage, change_running, change_waiting, prioritize
-from casestudies.simulators.buy_in.state import BUY_IN, PUBLIC, SHARED, State
+from casestudies.simulators.buy_in.state import BUY_IN, PUBLIC, SHARED, DispatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
 from casestudies.simulators.sorted_list import drop_smallest, insert, smallest_job, smallest_key
 
 
-def advance(s: State, rounds: int) -> bool:
+def advance(s: DispatchState, rounds: int) -> bool:
     """Make up to so many rounds, and say whether every job has started."""
-    v = s.variables[0]
+    v = s.variables
     for _ in range(rounds):
         if v["started"] == len(s.submit):
             return True
@@ -62,26 +62,26 @@ def advance(s: State, rounds: int) -> bool:
 
 
 @inlined
-def _next_submit(s: State) -> int:
-    job = s.variables[0]["next_arrival"]
+def _next_submit(s: DispatchState) -> int:
+    job = s.variables["next_arrival"]
     return s.submit[job] if job < len(s.submit) else NEVER
 
 
 @inlined
-def _next_purchase(s: State) -> int:
-    position = s.variables[0]["next_node"]
+def _next_purchase(s: DispatchState) -> int:
+    position = s.variables["next_node"]
     return s.nodes[s.purchases[position]]["since"] if position < len(s.purchases) else NEVER
 
 
 @inlined
-def _next_phase(s: State) -> int:
-    position = s.variables[0]["next_phase"]
+def _next_phase(s: DispatchState) -> int:
+    position = s.variables["next_phase"]
     return s.phases[position] if position < len(s.phases) else NEVER
 
 
 @inlined
-def _admit(s: State, job: int) -> None:
-    v, line = s.variables[0], s.lines[s.line_of[job]]
+def _admit(s: DispatchState, job: int) -> None:
+    v, line = s.variables, s.lines[s.line_of[job]]
     if line["head"] == NONE:
         line["head"], line["position"] = job, v["active_lines"]
         s.active[v["active_lines"]] = s.line_of[job]
@@ -95,7 +95,7 @@ def _admit(s: State, job: int) -> None:
 
 
 @merged
-def _complete(s: State, job: int) -> None:
+def _complete(s: DispatchState, job: int) -> None:
     vacate(s, s.line_of[job], s.queue_class[job], s.first_node[job])
     _account_for(s, job, -1)
     if len(s.holds):
@@ -108,16 +108,16 @@ def _complete(s: State, job: int) -> None:
 
 
 @kernel
-def _release_array(s: State, index: int) -> None:
+def _release_array(s: DispatchState, index: int) -> None:
     array = s.arrays[index]
     array["is_held"] = False
-    for job in range(array["first"], min(array["stop"], s.variables[0]["next_arrival"])):
+    for job in range(array["first"], min(array["stop"], s.variables["next_arrival"])):
         if s.array_of[job] == index:
             _admit(s, job)
 
 
 @inlined
-def _account_for(s: State, job: int, sign: int) -> None:
+def _account_for(s: DispatchState, job: int, sign: int) -> None:
     line = s.lines[s.line_of[job]]
     change_running(s, line["member"], sign * line["slots"])
     if is_limited(s, s.queue_class[job]):
@@ -126,10 +126,10 @@ def _account_for(s: State, job: int, sign: int) -> None:
 
 
 @merged
-def _round(s: State) -> None:
+def _round(s: DispatchState) -> None:
     """Start the best head that has room until none has. Room only shrinks, so this equals one pass over all jobs."""
     settle_public_queues(s)
-    count = _keep_those_with_room(s, s.active, s.variables[0]["active_lines"])
+    count = _keep_those_with_room(s, s.active, s.variables["active_lines"])
     if count > 1:
         prioritize(s, count)
     while count:
@@ -143,7 +143,7 @@ def _round(s: State) -> None:
 
 
 @kernel
-def _keep_those_with_room(s: State, lines: Integers, count: int) -> int:
+def _keep_those_with_room(s: DispatchState, lines: Integers, count: int) -> int:
     kept = 0
     for position in range(count):
         line = lines[position]
@@ -155,8 +155,8 @@ def _keep_those_with_room(s: State, lines: Integers, count: int) -> int:
 
 
 @merged
-def _start_head(s: State, index: int) -> None:
-    v, line = s.variables[0], s.lines[index]
+def _start_head(s: DispatchState, index: int) -> None:
+    v, line = s.variables, s.lines[index]
     job = line["head"]
     queue_class, node = choose_queue(s, index)
     occupy(s, index, queue_class, node)

@@ -1,26 +1,26 @@
 """Which queues have room for a job, taking and freeing slots, and opening and closing public queues."""
 
-from casestudies.simulators.buy_in.state import BUY_IN, MPI, OMP, PUBLIC, SHARED, SINGLE_SLOT, State
+from casestudies.simulators.buy_in.state import BUY_IN, MPI, OMP, PUBLIC, SHARED, SINGLE_SLOT, DispatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 
 NODE_BITS = 20  # The low bits of a load rank.
 _LOAD_BITS = 32
-_IN_ALL, _TO_PUBLIC = range(2)  # Rows of State.free.
+_IN_ALL, _TO_PUBLIC = range(2)  # Rows of DispatchState.free.
 
 
 @inlined
-def _pool_of(s: State, line: int, queue_class: int) -> int:
+def _pool_of(s: DispatchState, line: int, queue_class: int) -> int:
     return s.lines[line]["project"] if queue_class == BUY_IN else len(s.pools) - 1 - (queue_class == SHARED)
 
 
 @inlined
-def _view(s: State, pool: int) -> int:
+def _view(s: DispatchState, pool: int) -> int:
     return _TO_PUBLIC if pool == len(s.pools) - 1 else _IN_ALL
 
 
 @inlined
-def has_room(s: State, line: int, queue_class: int) -> bool:
-    v, record = s.variables[0], s.lines[line]
+def has_room(s: DispatchState, line: int, queue_class: int) -> bool:
+    v, record = s.variables, s.lines[line]
     if queue_class == BUY_IN and not record["fits_own_nodes"]:
         return False
     if queue_class == SHARED and not record["may_go_shared"]:
@@ -36,12 +36,12 @@ def has_room(s: State, line: int, queue_class: int) -> bool:
 
 
 @inlined
-def is_limited(s: State, queue_class: int) -> bool:
-    return queue_class == SHARED or (queue_class == PUBLIC and s.variables[0]["limit_covers_public"] != 0)
+def is_limited(s: DispatchState, queue_class: int) -> bool:
+    return queue_class == SHARED or (queue_class == PUBLIC and s.variables["limit_covers_public"] != 0)
 
 
 @kernel
-def _measure(s: State, pool: int) -> None:
+def _measure(s: DispatchState, pool: int) -> None:
     first, last = s.pools[pool]["first"], s.pools[pool]["last"]
     offered, accepts, load_rank = s.free[_view(s, pool), first:last], s.accepts[first:last], s.load_rank[first:last]
     single = omp = mpi = 0
@@ -55,9 +55,9 @@ def _measure(s: State, pool: int) -> None:
 
 
 @kernel
-def choose_queue(s: State, line: int) -> tuple[int, int]:
+def choose_queue(s: DispatchState, line: int) -> tuple[int, int]:
     """The class of queue and the node for a line that has room: the lowest sequence number, then the least load."""
-    v = s.variables[0]
+    v = s.variables
     if has_room(s, line, BUY_IN):
         return BUY_IN, _least_rank(s, line, BUY_IN) & ((1 << NODE_BITS) - 1)
     shared = public = NEVER
@@ -70,7 +70,7 @@ def choose_queue(s: State, line: int) -> tuple[int, int]:
 
 
 @kernel
-def _least_rank(s: State, line: int, queue_class: int) -> int:
+def _least_rank(s: DispatchState, line: int, queue_class: int) -> int:
     pool, environment = _pool_of(s, line, queue_class), s.lines[line]["environment"]
     first, last = s.pools[pool]["first"], s.pools[pool]["last"]
     offered, accepts, load_rank = s.free[_view(s, pool), first:last], s.accepts[first:last], s.load_rank[first:last]
@@ -82,7 +82,7 @@ def _least_rank(s: State, line: int, queue_class: int) -> int:
 
 
 @kernel
-def occupy(s: State, line: int, queue_class: int, node: int) -> None:
+def occupy(s: DispatchState, line: int, queue_class: int, node: int) -> None:
     """Take a job's slots. An MPI job fills this idle node and the following ones, as far as it needs."""
     record = s.lines[line]
     if record["environment"] != MPI:
@@ -101,7 +101,7 @@ def occupy(s: State, line: int, queue_class: int, node: int) -> None:
 
 
 @kernel
-def vacate(s: State, line: int, queue_class: int, node: int) -> None:
+def vacate(s: DispatchState, line: int, queue_class: int, node: int) -> None:
     is_mpi = s.lines[line]["environment"] == MPI
     while node != NONE:
         slots = s.nodes[node]["mpi_slots"] if is_mpi else s.lines[line]["slots"]
@@ -110,15 +110,15 @@ def vacate(s: State, line: int, queue_class: int, node: int) -> None:
 
 
 @kernel
-def add_node(s: State, node: int) -> None:
+def add_node(s: DispatchState, node: int) -> None:
     _change_use(s, node, -s.nodes[node]["slots"], False)
     if s.nodes[node]["owner"] != NONE:
         mark_for_review(s, s.nodes[node]["owner"])
 
 
 @kernel
-def _change_use(s: State, node: int, slots: int, is_owners: bool) -> None:
-    v, record = s.variables[0], s.nodes[node]
+def _change_use(s: DispatchState, node: int, slots: int, is_owners: bool) -> None:
+    v, record = s.variables, s.nodes[node]
     s.free[_IN_ALL, node] -= slots
     load = ((record["slots"] - s.free[_IN_ALL, node]) << _LOAD_BITS) // record["slots"]
     s.load_rank[node] = load << NODE_BITS | node
@@ -134,25 +134,25 @@ def _change_use(s: State, node: int, slots: int, is_owners: bool) -> None:
 
 
 @inlined
-def _offer(s: State, node: int) -> None:
+def _offer(s: DispatchState, node: int) -> None:
     offered = s.free[_IN_ALL, node] if s.nodes[node]["is_open"] and s.nodes[node]["lends"] else 0
     if offered != s.free[_TO_PUBLIC, node]:
         s.free[_TO_PUBLIC, node], s.pools[len(s.pools) - 1]["is_stale"] = offered, True
 
 
 @inlined
-def mark_for_review(s: State, project: int) -> None:
+def mark_for_review(s: DispatchState, project: int) -> None:
     """Note that a project's jobs have changed, so that the next round looks at its public queues."""
-    v, pool = s.variables[0], s.pools[project]
+    v, pool = s.variables, s.pools[project]
     if pool["first"] < pool["last"] and not pool["needs_review"]:
         pool["needs_review"], s.to_review[v["to_review"]] = True, project
         v["to_review"] += 1
 
 
 @kernel
-def settle_public_queues(s: State) -> None:
+def settle_public_queues(s: DispatchState) -> None:
     """Queues open only here, as a round begins, so within a round room only shrinks."""
-    v = s.variables[0]
+    v = s.variables
     for position in range(v["to_review"]):
         project = s.to_review[position]
         pool, account = s.pools[project], s.accounts[project]

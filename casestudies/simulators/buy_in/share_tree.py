@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from casestudies.base.clock import HOUR, WEEK
 from casestudies.errors import require_positive, require_share
-from casestudies.simulators.buy_in.state import State
+from casestudies.simulators.buy_in.state import DispatchState
 from casestudies.simulators.compiling import inlined, kernel
 
 _TICKETS = 1e4
@@ -36,8 +36,8 @@ class ShareTree:
 
 
 @kernel
-def advance_usage(s: State) -> None:
-    v = s.variables[0]
+def advance_usage(s: DispatchState) -> None:
+    v = s.variables
     life = v["mean_life"]
     if v["now"] - v["usage_epoch"] < _MOST_MEAN_LIVES * life:
         inflation = math.exp((v["now"] - v["usage_epoch"]) / life)
@@ -54,14 +54,14 @@ def advance_usage(s: State) -> None:
 
 
 @inlined
-def change_running(s: State, member: int, slots: int) -> None:
+def change_running(s: DispatchState, member: int, slots: int) -> None:
     for row in (member, s.accounts[member]["project"]):
         s.accounts[row]["running"] += slots
-        s.accounts[row]["usage"] -= slots * s.variables[0]["accrued"]
+        s.accounts[row]["usage"] -= slots * s.variables["accrued"]
 
 
 @inlined
-def change_waiting(s: State, member: int, jobs: int) -> None:
+def change_waiting(s: DispatchState, member: int, jobs: int) -> None:
     account = s.accounts[member]
     had_any = account["waiting"] > 0
     account["waiting"] += jobs
@@ -69,12 +69,12 @@ def change_waiting(s: State, member: int, jobs: int) -> None:
 
 
 @kernel
-def prioritize(s: State, candidates: int) -> None:
-    """Give a priority to the first `candidates` of `State.candidates`, on the scale of all that wait.
+def prioritize(s: DispatchState, candidates: int) -> None:
+    """Give a priority to the first `candidates` of `DispatchState.candidates`, on the scale of all that wait.
 
     The tickets aren't divided by the waiting projects' total shares, since equation 2 removes any common factor.
     """
-    v = s.variables[0]
+    v = s.variables
     accrued, per_hour = v["accrued"], 1 / (v["inflation"] * HOUR)
     fewest_tickets = fewest_slots = lowest_own = math.inf
     most_tickets = most_slots = highest_own = -math.inf

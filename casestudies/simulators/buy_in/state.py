@@ -36,7 +36,7 @@ VARIABLES = record(
 )
 
 
-class State(NamedTuple):
+class DispatchState(NamedTuple):
     variables: Any  # One VARIABLES record.
     # By job, in order of arrival.
     submit: Integers  # Or the end of its hold, where `holds` is empty.

@@ -6,9 +6,8 @@ import pandas as pd
 from casestudies.base.clock import HOUR, local_times
 from casestudies.errors import require_whole
 from casestudies.simulators.compiling import NEVER
+from casestudies.simulators.desktop.policies import RebootPolicy, reboot_plan
 from casestudies.simulators.desktop.pool import DesktopPool
-from casestudies.simulators.desktop.reboots import RebootPolicy
-from casestudies.simulators.desktop.simulation import reboot_plan
 
 
 def completion_probability(

@@ -1,22 +1,39 @@
-"""One run: set up the state, drive the compiled loop, and answer it for policies that are written in Python."""
+"""One run: set up the state, drive the compiled loop, answer it for policies in Python, and measure the result."""
 
+from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from casestudies.errors import InputError, require_whole
+from casestudies.base.clock import HOUR, MINUTE
+from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
 from casestudies.simulators.compiling import NEVER, NONE, Bound, callable_on
 from casestudies.simulators.desktop import loop, state
-from casestudies.simulators.desktop.own_policies import ask, require_policy
+from casestudies.simulators.desktop.policies import (
+    P4,
+    RB1,
+    U1,
+    Arrival,
+    Idle,
+    PowerPolicy,
+    RebootPlan,
+    RebootPolicy,
+    SeatPolicy,
+    ask,
+    power_settings,
+    reboot_plan,
+    require_policy,
+    seat_settings,
+)
 from casestudies.simulators.desktop.pool import DesktopPool
-from casestudies.simulators.desktop.power import P4, Idle, PowerPolicy, power_settings
-from casestudies.simulators.desktop.reboots import RB1, Plan, RebootPolicy, planned
-from casestudies.simulators.desktop.results import PoolRun
-from casestudies.simulators.desktop.seats import U1, Arrival, SeatPolicy, seat_settings
-from casestudies.simulators.desktop.state import State
-from casestudies.simulators.desktop.units import seconds_of
+from casestudies.simulators.desktop.state import seconds_of
 from casestudies.simulators.sorted_list import new_list
+
+_JOULES_PER_KWH = 1000 * HOUR
+_WATTS_OF_STATE = ["sleep_watts", "idle_watts", "active_watts", "active_watts", "active_watts"]
 
 
 def simulate_pool(
@@ -27,7 +44,7 @@ def simulate_pool(
     *,
     seed: int = 0,
     history: bool = False,
-) -> PoolRun:
+) -> "PoolRun":
     """Run the pool's period. Runs with one `seed` share their random numbers. `history` keeps every change of state."""
     require_policy("power", power, PowerPolicy)
     require_policy("seat", seat, SeatPolicy)
@@ -35,7 +52,7 @@ def simulate_pool(
     plan = reboot_plan(pool, reboot, seed)
     settings |= power_settings(power, reboot.poll_minutes) | {"reboots_wake": reboot.wakes and not power.keeps_hours}
     s = _initial_state(pool, settings, plan, seed, history)
-    bound, v, changes = Bound(s), s.variables[0], []
+    bound, v, changes = Bound(s), s.variables, []
     advance = callable_on(loop.advance, bound)
     while True:
         status = advance()
@@ -50,16 +67,13 @@ def simulate_pool(
             return PoolRun(pool, s, np.concatenate(changes) if history else None)
 
 
-def reboot_plan(pool: DesktopPool, reboot: RebootPolicy, seed: int) -> Plan:
-    require_policy("reboot", reboot, RebootPolicy)
-    return planned(reboot, pool._nights, pool.start, np.random.default_rng([require_whole("seed", seed, 0), 1]))
-
-
-def _initial_state(pool: DesktopPool, settings: dict[str, int], plan: Plan, seed: int, history: bool) -> State:
+def _initial_state(
+    pool: DesktopPool, settings: dict[str, int], plan: RebootPlan, seed: int, history: bool
+) -> state.DesktopState:
     """Every computer has just fallen idle."""
     trace, count, period = pool._trace, len(pool.computers), pool.end - pool.start
-    sizes = trace.clusters["stop"] - trace.clusters["first"]
-    variables = np.zeros(1, state.VARIABLES)
+    sizes = trace["clusters"]["stop"] - trace["clusters"]["first"]
+    variables = np.zeros((), state.VARIABLES)
     variables["retries"] = NEVER if pool.retries is None else pool.retries
     variables["reboot_seconds"] = seconds_of("reboot_minutes", pool.reboot_minutes)
     for name, value in {**settings, "period_seconds": period, "fallen_idle": count, "login": NONE}.items():
@@ -69,9 +83,9 @@ def _initial_state(pool: DesktopPool, settings: dict[str, int], plan: Plan, seed
     computers["deferred_until"], computers["is_listed"] = NEVER, True
     counts = np.zeros((len(state.STATES), len(sizes) + 1), np.int64)
     counts[state.IDLE] = [*sizes, count]
-    return State(
+    return state.DesktopState(
         variables=variables,
-        **trace._replace(clusters=trace.clusters.copy())._asdict(),
+        **trace | {"clusters": trace["clusters"].copy()},
         reboots=_reboot_events(plan, period),
         deferred_until=plan.deferred.ravel(),
         random_numbers=np.random.default_rng([seed, 0]).random((2, state.RANDOM_NUMBERS)),
@@ -91,7 +105,7 @@ def _initial_state(pool: DesktopPool, settings: dict[str, int], plan: Plan, seed
     )
 
 
-def _reboot_events(plan: Plan, period_seconds: int) -> Integers:
+def _reboot_events(plan: RebootPlan, period_seconds: int) -> Integers:
     due, deferred = plan.due.ravel(), plan.deferred.ravel()
     can_wait = np.flatnonzero((due != NONE) & (deferred > due))
     events = [
@@ -101,8 +115,8 @@ def _reboot_events(plan: Plan, period_seconds: int) -> Integers:
     return np.sort(np.concatenate([*events, [NEVER]]))
 
 
-def _ask_for_seat(s: State, policy: SeatPolicy, start: int) -> None:
-    v = s.variables[0]
+def _ask_for_seat(s: state.DesktopState, policy: SeatPolicy, start: int) -> None:
+    v = s.variables
     now, login = int(v["now"]), int(v["login"])
     wanted = int(s.wanted[login])
     first, stop, *location, _, _ = s.clusters[s.computers["cluster"][wanted]].item()
@@ -122,8 +136,8 @@ def _ask_for_seat(s: State, policy: SeatPolicy, start: int) -> None:
     v["chosen_seat"] = seat
 
 
-def _ask_for_idle_seconds(s: State, policy: PowerPolicy, start: int) -> None:
-    v = s.variables[0]
+def _ask_for_idle_seconds(s: state.DesktopState, policy: PowerPolicy, start: int) -> None:
+    v = s.variables
     now, answer = int(v["now"]), f"the result of {type(policy).__name__}.idle_minutes"
     for computer in s.fallen_idle[: v["fallen_idle"]].tolist():
         if s.states[computer] == state.IDLE:
@@ -131,3 +145,96 @@ def _ask_for_idle_seconds(s: State, policy: PowerPolicy, start: int) -> None:
             idle = Idle(start + now, computer, bool(now < s.clusters[record["cluster"]]["closes"]))
             record["idle_seconds"] = seconds_of(answer, ask(policy, "idle_minutes", idle))
     v["has_idle_seconds"] = True
+
+
+class PoolRun:
+    """The result of `simulate_pool`. Its tables are made when they are first asked for."""
+
+    def __init__(self, pool: DesktopPool, final: state.DesktopState, history: Integers | None) -> None:
+        self._pool, self._final, self._history = pool, final, history
+
+    def summary(self) -> dict[str, Any]:
+        """The four metrics of section 5 and their parts, as docs/newcastle.md defines them."""
+        s, computers = self._final, self._pool.computers
+        outcomes, overhead = s.jobs["outcome"].copy(), self._overhead_seconds()
+        watts = np.column_stack([computers[column].to_numpy() for column in _WATTS_OF_STATE])
+        by_state = (s.state_seconds * watts).sum(axis=0) / _JOULES_PER_KWH
+        by_ending = (s.job_seconds * watts[:, [state.JOB]]).sum(axis=0) / _JOULES_PER_KWH
+        counts = np.bincount(outcomes, minlength=len(state.OUTCOMES))
+        values = {
+            "overhead_minutes": _mean(overhead[outcomes != state.TERMINATED]) / MINUTE,
+            "htc_kwh": by_state[state.JOB],
+            "moved_percent": 100 * _mean(s.seats != s.wanted),
+            "evictions": s.endings[state.BY_LOGIN] + s.endings[state.BY_REBOOT],
+            "completed_overhead_minutes": _mean(overhead[outcomes == state.COMPLETED]) / MINUTE,
+            "bad_choice_percent": 100 * _mean(s.is_bad_choice),
+            "login_evictions": s.endings[state.BY_LOGIN],
+            "reboot_evictions": s.endings[state.BY_REBOOT],
+            "reboots": s.variables["reboots"],
+            **{f"{outcome}_jobs": count for outcome, count in zip(state.OUTCOMES, counts, strict=True)},
+            "useful_kwh": by_ending[state.FINISHED],
+            "wasted_kwh": by_ending[1:].sum(),
+            **{f"wasted_{cause}_kwh": kwh for cause, kwh in zip(state.ENDINGS[1:], by_ending[1:], strict=True)},
+            **{f"{name}_kwh": kwh for name, kwh in zip(state.STATES[: state.JOB], by_state, strict=False)},
+            "estate_kwh": by_state.sum(),
+        }
+        return {name: np.asarray(value).item() for name, value in values.items()}
+
+    @cached_property
+    def jobs(self) -> pd.DataFrame:
+        """The pool's jobs, with `outcome`, `attempts`, the time `left` and `overhead_seconds`."""
+        progress = self._final.jobs
+        outcomes = progress["outcome"]
+        return self._pool.jobs.assign(
+            outcome=pd.Categorical.from_codes(outcomes, state.OUTCOMES),
+            attempts=progress["attempts"],
+            left=np.where(outcomes == state.UNFINISHED, np.nan, progress["left"] + self._pool.start),
+            overhead_seconds=np.where(outcomes == state.TERMINATED, np.nan, self._overhead_seconds()),
+        )
+
+    @cached_property
+    def logins(self) -> pd.DataFrame:
+        """The pool's logins, with the `seat` that each got, `is_moved` and `is_bad_choice`."""
+        s = self._final
+        return self._pool.logins.assign(
+            seat=self._names(s.seats), is_moved=s.seats != s.wanted, is_bad_choice=s.is_bad_choice
+        )
+
+    @cached_property
+    def computers(self) -> pd.DataFrame:
+        """The pool's computers, with the seconds that each spent in each state."""
+        seconds = zip(state.STATES, self._final.state_seconds.T, strict=True)
+        return self._pool.computers.assign(**{f"{name}_seconds": column for name, column in seconds})
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """Each stretch that a computer spent in one state. `job` is a row number of `jobs`."""
+        if self._history is None:
+            raise InputError("the history wasn't kept; call simulate_pool with history=True")
+        computer, states, start, end, job = self._history[np.argsort(self._history[:, 0], kind="stable")].T
+        return pd.DataFrame(
+            {
+                "computer": self._names(computer),
+                "state": pd.Categorical.from_codes(states, state.STATES),
+                "start": start + self._pool.start,
+                "end": end + self._pool.start,
+                "job": pd.arrays.IntegerArray(job.copy(), job == NONE),
+            }
+        )
+
+    def _names(self, numbers: Any) -> pd.Categorical:
+        return pd.Categorical.from_codes(numbers, self._pool.computers.computer)
+
+    def _overhead_seconds(self) -> Any:
+        """Time in the system less the runtime. A job that isn't done counts all the time that it has lost so far."""
+        s = self._final
+        outcomes, until = s.jobs["outcome"].copy(), s.jobs["left"].copy()
+        # `left` of a job that is running at the end is when that attempt began.
+        unfinished = np.flatnonzero(outcomes == state.UNFINISHED)
+        is_waiting = (s.jobs["attempts"][unfinished] == 0) | (s.jobs["computer"][unfinished] == NONE)
+        until[unfinished[is_waiting]] = self._pool.end - self._pool.start
+        return until - s.submit - np.where(outcomes == state.COMPLETED, self._pool.jobs.runtime.to_numpy(), 0)
+
+
+def _mean(values: Any) -> float:
+    return float(values.mean()) if len(values) else np.nan

@@ -1,10 +1,12 @@
 """Everything that a run remembers, as arrays that compiled code and Python both see. Times count from its start."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from casestudies.base.clock import MINUTE
+from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
+from casestudies.simulators.compiling import record
 
 STATES = ["asleep", "idle", "rebooting", "user", "job"]
 ASLEEP, IDLE, REBOOTING, USER, JOB = range(5)  # The first three leave the seat free.
@@ -22,85 +24,38 @@ KIND_SHIFT, TIME_SHIFT = 28, 31
 SUBJECT_MASK = 2**KIND_SHIFT - 1
 LONGEST_SECONDS = 2**31 - 1
 
+EXACT, RANDOM, SHORTEST_RUN = range(3)  # The compiled seat rules.
 # A policy that is written in Python has this in place of its compiled rule.
 IN_PYTHON = -1
 RANDOM_NUMBERS = 2**16
 
 
-def event_keys(times: Integers, kind: int, subjects: Integers, period_seconds: int) -> Integers:
-    """Events for the `times` that lie within the period."""
-    within = (times >= 0) & (times < period_seconds)
-    return times[within] << TIME_SHIFT | kind << KIND_SHIFT | subjects[within]
-
-
-def _record(*names: str) -> np.dtype:
-    return np.dtype([(name, "i8") for name in names])
-
-
-COMPUTER = _record(
-    "cluster",
-    "since",  # When it entered its state.
-    "job",
-    "deferred_until",
-    "reboots_at_logout",
-    "is_working",  # It has gone from job to job, reboots apart.
-    "is_listed",  # In State.fallen_idle.
-    "idle_seconds",  # The answer of a power policy in Python.
-)
+# A computer has been in its state `since`. It `is_working` if it has gone from job to job, reboots apart, and
+# `is_listed` while in `fallen_idle`. `idle_seconds` is the answer of a power policy in Python.
+COMPUTER = record("cluster since job deferred_until reboots_at_logout is_working is_listed idle_seconds")
 # Computers are numbered by location and cluster, so each has a range of them. `closes` is the latest opening's end.
 # With more than `most_users`, a cluster takes no new job.
-CLUSTER = _record("first", "stop", "location_first", "location_stop", "closes", "most_users")
-PROGRESS = _record("outcome", "attempts", "computer", "left")
-VARIABLES = _record(
+CLUSTER = record("first stop location_first location_stop closes most_users")
+PROGRESS = record("outcome attempts computer left")
+VARIABLES = record(
     # The rules in force.
-    "period_seconds",
-    "retries",
-    "reboot_seconds",
-    "seat_rule",
-    "whole_location",
-    "own_cluster_first",
-    "young_seconds",
-    "idle_seconds",
-    "poll_seconds",
-    "jobs_wake",
-    "keeps_hours",
-    "reboots_wake",
+    "period_seconds retries reboot_seconds seat_rule whole_location own_cluster_first young_seconds idle_seconds "
+    "poll_seconds jobs_wake keeps_hours reboots_wake "
     # Progress.
-    "now",
-    "next_event",
-    "next_reboot",
-    "submitted",
-    "next_new_job",
-    "fallen_idle",
-    "history",
-    "reboots",
+    "now next_event next_reboot submitted next_new_job fallen_idle history reboots "
     # The exchange with policies in Python.
-    "login",
-    "chosen_seat",
-    "has_idle_seconds",
+    "login chosen_seat has_idle_seconds"
 )
 
 
-class Trace(NamedTuple):
-    """What no policy changes, prepared once for all runs on a pool."""
-
+class DesktopState(NamedTuple):
+    variables: Any
     events: Integers
     wanted: Integers
     is_instant: Any  # Logins that end in the second in which they begin.
     submit: Integers
     needed_seconds: Integers  # Both transfers and the runtime.
     openings: Integers  # Rows of cluster and closing time.
-    clusters: Any
-
-
-class State(NamedTuple):
-    variables: Any
-    events: Integers
-    wanted: Integers
-    is_instant: Any
-    submit: Integers
-    needed_seconds: Integers
-    openings: Integers
     clusters: Any
     reboots: Integers
     deferred_until: Integers  # By the subject of a REBOOT_DUE: night * computers + computer.
@@ -118,3 +73,16 @@ class State(NamedTuple):
     job_seconds: Integers  # By computer and ending.
     endings: Integers
     history: Integers  # Rows of computer, state, start, end and job.
+
+
+def event_keys(times: Integers, kind: int, subjects: Integers, period_seconds: int) -> Integers:
+    """Events for the `times` that lie within the period."""
+    within = (times >= 0) & (times < period_seconds)
+    return times[within] << TIME_SHIFT | kind << KIND_SHIFT | subjects[within]
+
+
+def seconds_of(name: str, value: Any, unit_seconds: int = MINUTE) -> int:
+    """`value` units in seconds. Anything longer than the longest period, infinity too, is as good as that."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise InputError(f"{name} must be a number of at least 0, not {value!r}")
+    return round(min(float(value) * unit_seconds, LONGEST_SECONDS))

@@ -118,15 +118,11 @@ def checked_logins(rows: Rows, computers: pd.Series) -> pd.DataFrame:
     order = np.flatnonzero((numbers >= 0) & (logout >= login))
     # A login that ends at once comes before a longer one of the same second, which may want the same computer.
     order = order[np.argsort(2 * login[order] + (logout > login)[order], kind="stable")]
-    by_computer = order[np.argsort(numbers[order].astype(np.min_scalar_type(len(computers))), kind="stable")]
-    # Each computer gets a stretch of time to itself, so that one running maximum serves them all.
-    offsets = numbers[by_computer] * 2.0 * _LARGEST
-    ends = offsets + logout[by_computer]
-    latest = np.maximum.accumulate(ends)
-    holders = np.maximum.accumulate(np.where(ends == latest, np.arange(len(ends)), 0))
-    clashes = np.flatnonzero((offsets + login[by_computer])[1:] < latest[:-1])
-    earlier = np.full(len(given), -1)
-    earlier[by_computer[clashes + 1]] = by_computer[holders[clashes]]
+    visits = pd.DataFrame({"row": order, "logout": logout[order]})
+    latest = visits.logout.groupby(numbers[order]).cummax()
+    ahead = visits.where(visits.logout == latest).groupby(numbers[order]).ffill().groupby(numbers[order]).shift()
+    earlier = np.full(len(given), -1)  # The row that still holds each one's computer.
+    earlier[order] = ahead.row.where(login[order] < ahead.logout, -1)
     rows.check(earlier >= 0, lambda row: f"overlaps row {given.index[earlier[row]]} on {str(given.iloc[row])!r}")
 
     columns = {"login": login[order].astype(np.int64), "logout": logout[order].astype(np.int64)}

@@ -23,7 +23,7 @@ from casestudies.simulators import (
     Simulation,
     Strict,
 )
-from casestudies.simulators.batch.placement import Placement
+from casestudies.simulators.batch.machine import Placement
 from casestudies.sites.outages import draw_outages
 from casestudies.sites.parameters import machine_parameters, with_changes
 from casestudies.workloads import JobClass, waiting_users

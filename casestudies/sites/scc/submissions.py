@@ -12,8 +12,7 @@ from casestudies.jobs.schema import ENVIRONMENTS
 from casestudies.jobs.table import Integers, job_table
 from casestudies.metadata import Metadata
 from casestudies.simulators.buy_in import Node
-from casestudies.workloads.arrays import ArrayMix
-from casestudies.workloads.campaigns import Campaigns
+from casestudies.workloads.arrays import ArrayMix, Campaigns
 
 _SHORT_HOURS = 12
 _HEAVY_SECONDS = 15 * MINUTE  # Arrays whose tasks take this long on average hold nearly all the work.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.loop import finish, kill, requeue
 from casestudies.simulators.batch.nodes.search import (
     add_piece,
     allow,
@@ -17,22 +18,21 @@ from casestudies.simulators.batch.nodes.search import (
     pick,
     runs_on,
 )
-from casestudies.simulators.batch.nodes.state import CANCEL, CORES, Nodes, as_set, put
-from casestudies.simulators.batch.running import finish, kill, requeue
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.nodes.state import CANCEL, CORES, NodeState, as_set, piece_rows, put
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
 from casestudies.simulators.lowering import lowest_bit
 from casestudies.simulators.sorted_list import insert, length
 
 
 class NodeCapacity(NamedTuple):
-    nodes: Nodes
+    nodes: NodeState
 
-    def find_place(self, s: State, job: int, may_use_reserved: bool) -> int:
+    def find_place(self, s: BatchState, job: int, may_use_reserved: bool) -> int:
         allow(self.nodes, s, job, s.clock["now"])
         return place_on_allowed(self.nodes, s, job)
 
-    def take(self, s: State, job: int, place: int) -> None:
+    def take(self, s: BatchState, job: int, place: int) -> None:
         """Those that the last search picked."""
         nodes = self.nodes
         evict(nodes, s)
@@ -41,21 +41,21 @@ class NodeCapacity(NamedTuple):
         if nodes.pieces_used[0] + nodes.pieces_used[1] > len(nodes.pieces):
             s.clock["passes_left"] = 0  # Python must make room.
 
-    def release(self, s: State, job: int) -> None:
+    def release(self, s: BatchState, job: int) -> None:
         _change_free(self.nodes, job, s.jobs[job]["place"], 1)
 
-    def evacuate(self, s: State) -> None:
+    def evacuate(self, s: BatchState) -> None:
         for word in range(len(self.nodes.up)):
             self.nodes.allowed[word] = ~self.nodes.up[word]
         for row in range(length(s.ends), 0, -1):
             if runs_on(self.nodes, s, s.ends[row, 1], self.nodes.allowed):
                 requeue(s, s.ends[row, 1])
 
-    def open_partitions(self, s: State) -> None:
+    def open_partitions(self, s: BatchState) -> None:
         for word in range(len(self.nodes.up)):
             self.nodes.open[word] = self.nodes.up[word]
 
-    def close_partition(self, s: State, job: int) -> bool:
+    def close_partition(self, s: BatchState, job: int) -> bool:
         nodes, still_open = self.nodes, 0
         partition = nodes.partitions[nodes.shapes[nodes.shape_of[job]]["partition"]]
         for word in range(len(partition)):
@@ -81,19 +81,12 @@ class NodeCapacity(NamedTuple):
         return bool(is_full)
 
     def in_use(self) -> list[np.ndarray]:
-        return [
-            self.nodes.free,
-            self.nodes.has_free_cores,
-            self.nodes.idle,
-            self.nodes.pieces_used,
-            self.nodes.up,
-            self.nodes.open,
-            self.nodes.closes,
-        ]
+        nodes = self.nodes
+        return [nodes.free, nodes.has_free_cores, nodes.idle, nodes.pieces_used, nodes.up, nodes.open, nodes.closes]
 
 
 @kernel
-def place_on_allowed(nodes: Nodes, s: State, job: int) -> int:
+def place_on_allowed(nodes: NodeState, s: BatchState, job: int) -> int:
     """Pick nodes on which the job can start now, and any jobs that must go for it. Returns its place, or NONE."""
     if fits_now(nodes, s, job, True):
         pick(nodes)
@@ -105,7 +98,7 @@ def place_on_allowed(nodes: Nodes, s: State, job: int) -> int:
 
 
 @merged
-def _choose_victims(nodes: Nodes, s: State, job: int) -> None:
+def _choose_victims(nodes: NodeState, s: BatchState, job: int) -> None:
     """As Slurm does: remove the least important until the job fits, then try again with those on its nodes first."""
     victims, count = nodes.victims, 0
     for row in range(1, length(s.ends) + 1):
@@ -136,19 +129,19 @@ def _choose_victims(nodes: Nodes, s: State, job: int) -> None:
 
 
 @inlined
-def _importance(nodes: Nodes, s: State, job: int) -> tuple[int, int, int]:
+def _importance(nodes: NodeState, s: BatchState, job: int) -> tuple[int, int, int]:
     return s.jobs[job]["rank"], max(nodes.shapes[nodes.shape_of[job]]["nodes"], 1), s.jobs[job]["arrival"]
 
 
 @kernel
-def evict(nodes: Nodes, s: State) -> None:
+def evict(nodes: NodeState, s: BatchState) -> None:
     """The victims of the last search."""
     for position in range(nodes.search["victims"]):
         _preempt(nodes, s, nodes.victims[position])
 
 
 @merged
-def _preempt(nodes: Nodes, s: State, job: int) -> None:
+def _preempt(nodes: NodeState, s: BatchState, job: int) -> None:
     if nodes.castes[nodes.shapes[nodes.shape_of[job]]["caste"], 0] == CANCEL:
         finish(s, job)
         return
@@ -159,7 +152,7 @@ def _preempt(nodes: Nodes, s: State, job: int) -> None:
 
 
 @merged
-def _write_pieces(nodes: Nodes, s: State, job: int) -> None:
+def _write_pieces(nodes: NodeState, s: BatchState, job: int) -> None:
     shape, cores, first_row = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"], nodes.pieces_used[0]
     piece, placed = nodes.pieces[first_row], 0
     for word in range(len(nodes.picked)):
@@ -179,21 +172,18 @@ def _write_pieces(nodes: Nodes, s: State, job: int) -> None:
             if placed == 0 or node != piece["first"] + piece["count"] or not is_like_last:
                 piece = nodes.pieces[nodes.pieces_used[0]]
                 piece["first"], piece["cores"], piece["memory"], piece["gpus"] = node, held, memory, gpus
-                piece["count"] = piece["is_last"] = 0
+                piece["count"] = 0
                 nodes.pieces_used[0] += 1
             piece["count"] += 1
             placed += 1
-    piece["is_last"] = True
+    nodes.pieces[first_row]["pieces"] = nodes.pieces_used[0] - first_row
 
 
 @kernel
-def _change_free(nodes: Nodes, job: int, row: int, sign: int) -> None:
-    while True:
+def _change_free(nodes: NodeState, job: int, place: int, sign: int) -> None:
+    for row in piece_rows(nodes, place):
         piece = nodes.pieces[row]
         for node in range(piece["first"], piece["first"] + piece["count"]):
             add_piece(nodes, nodes.free, node, piece, nodes.shapes[nodes.shape_of[job]]["gpu_column"], sign)
             put(nodes.has_free_cores, node, nodes.free[node, CORES] > 0)
             put(nodes.idle, node, nodes.free[node, CORES] == nodes.sizes[node, CORES])
-        if piece["is_last"]:
-            return
-        row += 1

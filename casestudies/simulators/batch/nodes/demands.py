@@ -1,19 +1,19 @@
 """From a job table and a cluster to what each job asks of the nodes."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from casestudies.cluster import PREEMPT_MODES, UNTYPED, Cluster, Partition, partition_names, partitions_of
-from casestudies.cluster import Nodes as LikeNodes
+from casestudies.base.notes import Note
+from casestudies.cluster import PREEMPT_MODES, UNTYPED, Cluster, Nodes, Partition, partition_names, partitions_of
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity
-from casestudies.simulators.batch.nodes.features import nodes_meeting
 from casestudies.simulators.batch.nodes.state import (
     CORES,
     GPUS,
@@ -23,14 +23,21 @@ from casestudies.simulators.batch.nodes.state import (
     SEARCH,
     SHAPE,
     STRETCH,
-    Nodes,
+    NodeState,
     as_set,
 )
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows
 
 _ENDLESS_MEMORY_MB = 4 * MAX_CORES
+_MOST_NESTED = 20
+_OVERLOOKED = {
+    "unknown_partition": "with no known partition ran in the default one",
+    "unmet_constraints": "had constraints that no node of the partition meets, so those were ignored",
+    "unknown_gpu_type": "asked for a type of GPU that no node has, and took any",
+    "uneven_jobs": "could only be spread unevenly, and took whole nodes instead",
+}
 
 
 class Demands:
@@ -105,7 +112,7 @@ class Demands:
     def _masks(self, constraints: pd.Categorical) -> tuple[Integers, np.ndarray, np.ndarray]:
         """Each job's mask, their nodes, and the jobs whose constraints no node of their partition meets."""
         meeting: Callable[[int], np.ndarray] = cache(
-            lambda code: nodes_meeting(constraints.categories[code], self.cluster)
+            lambda code: _nodes_meeting(constraints.categories[code], self.cluster)
         )
         pair, examples = distinct_rows(len(constraints), [self.partition, constraints.codes])
         masks, is_unmet = self.in_partition[self.partition[examples]], np.zeros(len(examples), bool)
@@ -117,7 +124,7 @@ class Demands:
         return pair, masks, is_unmet[pair]
 
 
-def _resources(like: LikeNodes, gpu_types: list[str]) -> list[int]:
+def _resources(like: Nodes, gpu_types: list[str]) -> list[int]:
     gpus = like.gpus_by_type
     return [
         like.cores,
@@ -157,14 +164,15 @@ def refusals(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:
     demands, accounts = Demands(jobs, cluster), accounts_of(jobs)
     known = [partition.name for partition in cluster.partitions]
     overlooked = {
-        "with no known partition ran in the default one": ~partitions_of(jobs, cluster).isin(known) & bool(known),
-        "had constraints that no node of the partition meets, so those were ignored": demands.is_unconstrained,
-        "asked for a type of GPU that no node has, and took any": demands.has_unknown_gpus,
-        "could only be spread unevenly, and took whole nodes instead": demands.is_uneven[demands.shape_of],
+        "unknown_partition": ~partitions_of(jobs, cluster).isin(known) & bool(known),
+        "unmet_constraints": demands.is_unconstrained,
+        "unknown_gpu_type": demands.has_unknown_gpus,
+        "uneven_jobs": demands.is_uneven[demands.shape_of],
     }
-    Metadata(jobs).add_notes(
-        *(f"{rows.sum():,} job{'s' * int(rows.sum() > 1)} {what}." for what, rows in overlooked.items() if rows.any())
-    )
+    for kind, rows in overlooked.items():
+        if count := int(rows.sum()):
+            subject = "{count:,} jobs" if count > 1 else "1 job"
+            Metadata(jobs).add_notes(Note(kind, f"{subject} {_OVERLOOKED[kind]}.", count=count))
     limits = np.array([NEVER if part.max_seconds is None else part.max_seconds for part in demands.partitions])
     is_barred = np.zeros(len(jobs), bool)
     for number, partition in enumerate(demands.partitions):
@@ -196,7 +204,7 @@ def without_preempted_runs(jobs: pd.DataFrame, cluster: Cluster) -> pd.DataFrame
     return jobs
 
 
-def new_nodes(jobs: pd.DataFrame, state: State, cluster: Cluster) -> NodeCapacity:
+def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCapacity:
     """The capacity with all nodes idle. It also gives each job its rank."""
     demands, count = Demands(jobs, cluster), len(cluster.names)
     may_preempt, modes, ranks = _preemptions(demands)
@@ -205,7 +213,7 @@ def new_nodes(jobs: pd.DataFrame, state: State, cluster: Cluster) -> NodeCapacit
     most_in_a_pass = 2 * min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum())) + count
     lightness = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
     kinds = distinct_rows(count, [lightness, *demands.sizes.T])[0]
-    nodes = Nodes(
+    nodes = NodeState(
         sizes=demands.sizes,
         free=demands.sizes.copy(),
         lightness=lightness,
@@ -254,3 +262,29 @@ def _preemptions(demands: Demands) -> tuple[np.ndarray, Integers, Integers]:
             return may_preempt, np.array([PREEMPT_MODES.index(mode) for mode in modes], np.int64), ranks
         ranks = raised
     raise InputError("the cluster's partitions and QOS pre-empt each other in a circle, so no job might ever end")
+
+
+def _nodes_meeting(constraints: str, cluster: Cluster) -> np.ndarray:
+    """Whether each node meets, say, `ib&(zen3|zen4)`. As in Slurm, `&` and `|` go from left to right.
+
+    Brackets count as parentheses. A count, as in `[ib*2&big*1]`, says that the nodes may differ, so any will do.
+    """
+    if len(re.findall(r"[(\[]", constraints)) > _MOST_NESTED:
+        return np.zeros(len(cluster.names), bool)
+    if "*" in constraints:
+        constraints = re.sub(r"\*\d+", "", constraints).replace("&", "|")
+    return _evaluate(iter(re.findall(r"[&|,()\[\]]|[^&|,()\[\]\s]+", constraints)), cluster)[cluster.kinds]
+
+
+def _evaluate(tokens: Iterator[str], cluster: Cluster) -> np.ndarray:
+    result, operator = np.ones(len(cluster.nodes), bool), "&"
+    for token in tokens:
+        if token in (")", "]"):
+            break
+        if token in ("&", ",", "|"):
+            operator = token
+            continue
+        is_group = token in ("(", "[")
+        value = _evaluate(tokens, cluster) if is_group else np.array([token in like.features for like in cluster.nodes])
+        result = result | value if operator == "|" else result & value
+    return result

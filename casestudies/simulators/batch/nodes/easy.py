@@ -7,9 +7,8 @@ import numpy as np
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER
-from casestudies.simulators.batch.lines import Walk, first_job, new_walk, next_job
+from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, place_on_allowed
-from casestudies.simulators.batch.nodes.misfits import Misfits, is_misfit, new_misfits, note_misfit
 from casestudies.simulators.batch.nodes.search import (
     allow,
     begin_future,
@@ -21,9 +20,20 @@ from casestudies.simulators.batch.nodes.search import (
     preempts_any,
     set_offer,
 )
-from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY, Nodes, has, put
-from casestudies.simulators.batch.running import start
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.nodes.state import (
+    CORES,
+    GPUS,
+    MEMORY,
+    Misfits,
+    NodeState,
+    has,
+    is_misfit,
+    new_misfits,
+    note_misfit,
+    put,
+)
+from casestudies.simulators.batch.queue import Walk, first_job, new_walk, next_job
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record
 from casestudies.simulators.lowering import lowest_bit
 
@@ -31,7 +41,7 @@ _STARTED, _NO_ROOM, _WOULD_DELAY = range(3)
 
 
 class NodeEasyRule(NamedTuple):
-    nodes: Nodes
+    nodes: NodeState
     drain_cores: int  # The first four are those of `EasyRule`.
     reserves: bool
     order: int
@@ -46,7 +56,7 @@ class NodeEasyRule(NamedTuple):
     misfits: Misfits
     walk: Walk
 
-    def schedule(self, s: State) -> None:
+    def schedule(self, s: BatchState) -> None:
         nodes, hopefuls = self.nodes, 0
         self.counts["blocked"] = self.counts["reserved"] = 0
         self.misfits.round[0] += 1
@@ -96,7 +106,7 @@ def new_easy_on_nodes(
 
 
 @merged
-def _could_ever_start(nodes: Nodes, s: State, job: int) -> bool:
+def _could_ever_start(nodes: NodeState, s: BatchState, job: int) -> bool:
     """On the nodes that are up. A job that couldn't is passed over, and blocks nobody."""
     mask, missing = nodes.masks[nodes.shapes[nodes.shape_of[job]]["mask"]], 0
     allow(nodes, s, job, s.clock["now"])
@@ -107,7 +117,7 @@ def _could_ever_start(nodes: Nodes, s: State, job: int) -> bool:
 
 
 @merged
-def _keep(rule: NodeEasyRule, s: State, job: int, count: int) -> int:
+def _keep(rule: NodeEasyRule, s: BatchState, job: int, count: int) -> int:
     hole = count
     while hole and _key(rule, s, job) > _key(rule, s, rule.hopefuls[hole - 1]):
         rule.hopefuls[hole] = rule.hopefuls[hole - 1]
@@ -117,12 +127,12 @@ def _keep(rule: NodeEasyRule, s: State, job: int, count: int) -> int:
 
 
 @inlined
-def _key(rule: NodeEasyRule, s: State, job: int) -> float:
+def _key(rule: NodeEasyRule, s: BatchState, job: int) -> float:
     return rule.keys[job] if rule.order == BY_KEY else -float(s.jobs[job]["estimate"])
 
 
 @kernel
-def _try(rule: NodeEasyRule, s: State, job: int, starts: bool) -> int:
+def _try(rule: NodeEasyRule, s: BatchState, job: int, starts: bool) -> int:
     """Start the job, if it fits now and delays no reservation. Unless it `starts`, only ask whether it fits."""
     nodes, now, preempts = rule.nodes, s.clock["now"], preempts_any(rule.nodes, job)
     if s.jobs[job]["width"] > s.clock["free"] and not preempts:
@@ -147,7 +157,7 @@ def _try(rule: NodeEasyRule, s: State, job: int, starts: bool) -> int:
 
 
 @merged
-def _place_beside_reservations(rule: NodeEasyRule, s: State, job: int) -> int:
+def _place_beside_reservations(rule: NodeEasyRule, s: BatchState, job: int) -> int:
     nodes, end = rule.nodes, s.clock["now"] + s.jobs[job]["estimate"]
     shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
     allow(nodes, s, job, s.clock["now"])
@@ -169,7 +179,7 @@ def _place_beside_reservations(rule: NodeEasyRule, s: State, job: int) -> int:
 
 
 @merged
-def _reserve_next(rule: NodeEasyRule, s: State) -> None:
+def _reserve_next(rule: NodeEasyRule, s: BatchState) -> None:
     """On nodes that no job ahead has reserved. It takes what is busy now first, to leave the idle cores to others."""
     nodes, job = rule.nodes, rule.blocked[rule.counts["reserved"]]
     shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, evict, place_on_allowed
-from casestudies.simulators.batch.nodes.misfits import Misfits, is_misfit, new_misfits, note_misfit
 from casestudies.simulators.batch.nodes.search import (
     add_nodes_of,
     allow,
@@ -16,10 +16,9 @@ from casestudies.simulators.batch.nodes.search import (
     pick,
     preempts_any,
 )
-from casestudies.simulators.batch.nodes.state import CORES, Nodes
-from casestudies.simulators.batch.plan import planned_seconds
-from casestudies.simulators.batch.running import start
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.nodes.state import CORES, Misfits, NodeState, is_misfit, new_misfits, note_misfit
+from casestudies.simulators.batch.plan import planned_seconds, step_at
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, round_up
 from casestudies.simulators.lowering import count_bits, move_rows
 from casestudies.simulators.sorted_list import length
@@ -29,7 +28,7 @@ _LEVELS = 64
 
 
 class NodePlanner(NamedTuple):
-    nodes: Nodes
+    nodes: NodeState
     window_seconds: int
     resolution_seconds: int
     steps: Integers  # From each time until the next, the nodes in that row of `reserved` are.
@@ -42,7 +41,7 @@ class NodePlanner(NamedTuple):
     not_now: Misfits
     not_in_window: Misfits
 
-    def begin_plan(self, s: State) -> None:
+    def begin_plan(self, s: BatchState) -> None:
         now = s.clock["now"]
         self.steps[0, _TIME], self.steps[0, _ROW], self.step_count[0] = now - now % self.resolution_seconds, 0, 1
         for word in range(self.reserved.shape[1]):
@@ -51,7 +50,7 @@ class NodePlanner(NamedTuple):
         self.not_in_window.round[0] += 1
         self.freeing_before[0] = NONE
 
-    def fits_plan(self, s: State, job: int) -> bool:
+    def fits_plan(self, s: BatchState, job: int) -> bool:
         nodes, now = self.nodes, s.clock["now"]
         if is_misfit(self.not_now, nodes, s, job):
             return False
@@ -67,7 +66,7 @@ class NodePlanner(NamedTuple):
         note_misfit(self.not_now, nodes, s, job)
         return False
 
-    def add_to_plan(self, s: State, job: int) -> int:
+    def add_to_plan(self, s: BatchState, job: int) -> int:
         nodes, now, seconds = self.nodes, s.clock["now"], planned_seconds(s, job)
         if is_misfit(self.not_in_window, nodes, s, job):
             return NEVER
@@ -131,13 +130,13 @@ def _exclude(planner: NodePlanner, step: int, some: Integers) -> bool:
 
 
 @kernel
-def _next_chance(planner: NodePlanner, s: State, job: int, begin: int) -> int:
+def _next_chance(planner: NodePlanner, s: BatchState, job: int, begin: int) -> int:
     """The next time from which more of its partition's nodes may be unreserved for the job's time, or NEVER."""
     nodes, steps, unreserved = planner.nodes, planner.steps, planner.scratch
     partition, end = nodes.partitions[nodes.shapes[nodes.shape_of[job]]["partition"]], begin + planned_seconds(s, job)
     for word in range(len(partition)):
         unreserved[word] = -1
-    for step in range(_step_at(planner, begin), planner.step_count[0] - 1):
+    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0] - 1):
         this, following, freed = planner.reserved[steps[step, _ROW]], planner.reserved[steps[step + 1, _ROW]], 0
         for word in range(len(partition)):
             unreserved[word] &= ~this[word]
@@ -150,7 +149,7 @@ def _next_chance(planner: NodePlanner, s: State, job: int, begin: int) -> int:
 
 
 @kernel
-def _survey(planner: NodePlanner, s: State) -> None:
+def _survey(planner: NodePlanner, s: BatchState) -> None:
     """Fill `freeing`. A start later in the cycle frees no node that wasn't free, so it holds until a pre-emption."""
     freeing, row, most = planner.freeing, length(s.expected_ends), len(planner.freeing) - 1
     for level in range(most):
@@ -163,7 +162,7 @@ def _survey(planner: NodePlanner, s: State) -> None:
 
 
 @kernel
-def _allow_unreserved(planner: NodePlanner, s: State, job: int, begin: int, freeing: Integers) -> bool:
+def _allow_unreserved(planner: NodePlanner, s: BatchState, job: int, begin: int, freeing: Integers) -> bool:
     """Allow the nodes that are unreserved for the job's time, up to and including its end.
 
     Gives up as soon as too few of them are `freeing`, which spares most searches.
@@ -171,7 +170,7 @@ def _allow_unreserved(planner: NodePlanner, s: State, job: int, begin: int, free
     nodes, end = planner.nodes, begin + planned_seconds(s, job)
     fewest = max(nodes.shapes[nodes.shape_of[job]]["nodes"], -(-s.jobs[job]["cores"] // planner.most_node_cores))
     allow(nodes, s, job, begin)
-    for step in range(_step_at(planner, begin), planner.step_count[0]):
+    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
         if planner.steps[step, _TIME] > end:
             break
         reserved, count = planner.reserved[planner.steps[step, _ROW]], 0
@@ -184,11 +183,11 @@ def _allow_unreserved(planner: NodePlanner, s: State, job: int, begin: int, free
 
 
 @inlined
-def _is_taken(planner: NodePlanner, s: State, job: int, begin: int) -> bool:
+def _is_taken(planner: NodePlanner, s: BatchState, job: int, begin: int) -> bool:
     """Whether any picked node is reserved, or announced to be down, while the job would run from then."""
     nodes, taken = planner.nodes, 0
     allow(nodes, s, job, begin)
-    for step in range(_step_at(planner, begin), planner.step_count[0]):
+    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
         if planner.steps[step, _TIME] >= begin + planned_seconds(s, job):
             break
         _exclude(planner, step, nodes.allowed)
@@ -208,19 +207,9 @@ def _reserve(planner: NodePlanner, begin: int, end: int) -> None:
 
 
 @kernel
-def _step_at(planner: NodePlanner, time: int) -> int:
-    step, span = 0, planner.step_count[0]
-    while span > 1:
-        half = span >> 1
-        step += half * (planner.steps[step + half, _TIME] <= time)
-        span -= half
-    return step
-
-
-@kernel
 def _split_at(planner: NodePlanner, time: int) -> int:
     """The step that begins at `time`, made if need be."""
-    steps, step, count = planner.steps, _step_at(planner, time), planner.step_count[0]
+    steps, step, count = planner.steps, step_at(planner.steps, planner.step_count[0], time), planner.step_count[0]
     if steps[step, _TIME] == time:
         return step
     move_rows(planner.reserved, steps[step, _ROW], count, 1)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY, Nodes, has, put
-from casestudies.simulators.batch.state import State
+from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY, NodeState, has, piece_rows, put
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.lowering import count_bits, lowest_bit
 from casestudies.simulators.sorted_list import length
@@ -12,7 +12,7 @@ _FIRST_BATCH_SECONDS = 30
 
 
 @kernel
-def allow(nodes: Nodes, s: State, job: int, begin: int) -> None:
+def allow(nodes: NodeState, s: BatchState, job: int, begin: int) -> None:
     """Allow the open nodes that suit the job, and that stay up for as long as it may run from then."""
     mask, end = nodes.masks[nodes.shapes[nodes.shape_of[job]]["mask"]], begin + s.jobs[job]["request"]
     for word in range(len(mask)):
@@ -24,7 +24,7 @@ def allow(nodes: Nodes, s: State, job: int, begin: int) -> None:
 
 
 @kernel
-def fits_now(nodes: Nodes, s: State, job: int, may_lump: bool) -> bool:
+def fits_now(nodes: NodeState, s: BatchState, job: int, may_lump: bool) -> bool:
     """Begin a search, with what the allowed nodes offer now.
 
     Where all that suit the job are alike, every idle one offers the same. If the caller reads no single offer, those
@@ -56,12 +56,12 @@ def fits_now(nodes: Nodes, s: State, job: int, may_lump: bool) -> bool:
 
 
 @inlined
-def is_enough(nodes: Nodes) -> bool:
+def is_enough(nodes: NodeState) -> bool:
     return nodes.search["offered"] >= nodes.search["needed"]
 
 
 @inlined
-def offer_of(nodes: Nodes, shape: Any, cores: int, node: int, free: Any) -> int:
+def offer_of(nodes: NodeState, shape: Any, cores: int, node: int, free: Any) -> int:
     """The cores that a node with so much free could give the job. Its memory goes with its cores."""
     search, offer = nodes.search, free[node, CORES]
     if offer < search["least"] or (shape["is_exclusive"] and offer < nodes.sizes[node, CORES]):
@@ -75,14 +75,14 @@ def offer_of(nodes: Nodes, shape: Any, cores: int, node: int, free: Any) -> int:
 
 
 @inlined
-def set_offer(nodes: Nodes, node: int, offer: int) -> None:
+def set_offer(nodes: NodeState, node: int, offer: int) -> None:
     nodes.search["offered"] += offer - (nodes.offers[node] if has(nodes.offering, node) else 0)
     nodes.offers[node] = offer
     put(nodes.offering, node, offer > 0)
 
 
 @inlined
-def add_piece(nodes: Nodes, free: Any, node: int, piece: Any, gpu_column: int, sign: int) -> None:
+def add_piece(nodes: NodeState, free: Any, node: int, piece: Any, gpu_column: int, sign: int) -> None:
     free[node, CORES] += sign * piece["cores"]
     free[node, MEMORY] += sign * piece["memory"] * nodes.counts_memory
     free[node, GPUS] += sign * piece["gpus"]
@@ -91,7 +91,7 @@ def add_piece(nodes: Nodes, free: Any, node: int, piece: Any, gpu_column: int, s
 
 
 @inlined
-def begin_future(nodes: Nodes, node: int) -> None:
+def begin_future(nodes: NodeState, node: int) -> None:
     if nodes.future_of[node] != nodes.search["number"]:
         nodes.future_of[node] = nodes.search["number"]
         for column in range(nodes.free.shape[1]):
@@ -106,13 +106,13 @@ def _members(nodes: Any, word: int, piece: Any) -> int:
 
 
 @kernel
-def imagine_end(nodes: Nodes, s: State, job: int, running: int) -> bool:
+def imagine_end(nodes: NodeState, s: BatchState, job: int, running: int) -> bool:
     """Raise the offers as if the running job had ended, and say whether it is on any allowed node."""
     shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
-    row, overlaps = s.jobs[running]["place"], False
+    overlaps = False
     # A piece may span nodes of several sizes, so it is measured against those that are lumped.
     whole_cores = nodes.sizes[nodes.example_of[shape["mask"]], CORES] if nodes.search["lump"] else NONE
-    while True:
+    for row in piece_rows(nodes, s.jobs[running]["place"]):
         piece = nodes.pieces[row]
         for word in range(piece["first"] >> 6, (piece["first"] + piece["count"] + 63) >> 6):
             bits = _members(nodes.allowed, word, piece)
@@ -128,50 +128,41 @@ def imagine_end(nodes: Nodes, s: State, job: int, running: int) -> bool:
                 begin_future(nodes, node)
                 add_piece(nodes, nodes.future, node, piece, nodes.shapes[nodes.shape_of[running]]["gpu_column"], 1)
                 set_offer(nodes, node, offer_of(nodes, shape, cores, node, nodes.future))
-        if piece["is_last"]:
-            return overlaps
-        row += 1
+    return overlaps
 
 
 @kernel
-def runs_on(nodes: Nodes, s: State, running: int, some: Any) -> bool:
-    row = s.jobs[running]["place"]
-    while True:
+def runs_on(nodes: NodeState, s: BatchState, running: int, some: Any) -> bool:
+    for row in piece_rows(nodes, s.jobs[running]["place"]):
         piece = nodes.pieces[row]
         for word in range(piece["first"] >> 6, (piece["first"] + piece["count"] + 63) >> 6):
             if _members(some, word, piece):
                 return True
-        if piece["is_last"]:
-            return False
-        row += 1
+    return False
 
 
 @inlined
-def add_nodes_of(nodes: Nodes, s: State, running: int, some: Any) -> None:
-    row = s.jobs[running]["place"]
-    while True:
+def add_nodes_of(nodes: NodeState, s: BatchState, running: int, some: Any) -> None:
+    for row in piece_rows(nodes, s.jobs[running]["place"]):
         piece = nodes.pieces[row]
         for word in range(piece["first"] >> 6, (piece["first"] + piece["count"] + 63) >> 6):
             some[word] |= _members(nodes.up, word, piece)
-        if piece["is_last"]:
-            return
-        row += 1
 
 
 @inlined
-def preempts_any(nodes: Nodes, job: int) -> bool:
+def preempts_any(nodes: NodeState, job: int) -> bool:
     return nodes.castes[nodes.shapes[nodes.shape_of[job]]["caste"], 1] != 0
 
 
 @kernel
-def may_preempt(nodes: Nodes, s: State, job: int, running: int) -> bool:
+def may_preempt(nodes: NodeState, s: BatchState, job: int, running: int) -> bool:
     shape = nodes.shapes[nodes.shape_of[job]]
     is_lower = nodes.may_preempt[shape["caste"], nodes.shapes[nodes.shape_of[running]]["caste"]]
     return is_lower and runs_on(nodes, s, running, nodes.partitions[shape["partition"]])
 
 
 @kernel
-def fits_by_preempting(nodes: Nodes, s: State, job: int) -> bool:
+def fits_by_preempting(nodes: NodeState, s: BatchState, job: int) -> bool:
     """Go on with a search in which the job doesn't fit now."""
     if not preempts_any(nodes, job):
         return False
@@ -182,7 +173,7 @@ def fits_by_preempting(nodes: Nodes, s: State, job: int) -> bool:
 
 
 @kernel
-def earliest_fit(nodes: Nodes, s: State, job: int, latest: int, in_batches: bool) -> int:
+def earliest_fit(nodes: NodeState, s: BatchState, job: int, latest: int, in_batches: bool) -> int:
     """When the job is expected to fit on the allowed nodes, or NEVER if that is after `latest`. The offers are then's.
 
     To save time, Slurm removes running jobs in batches, each of which spans twice as long, and tests only in between.
@@ -219,7 +210,7 @@ def earliest_fit(nodes: Nodes, s: State, job: int, latest: int, in_batches: bool
 
 
 @kernel
-def pick(nodes: Nodes) -> None:
+def pick(nodes: NodeState) -> None:
     """Among enough offers: the lightest stretch, and of those the smallest that suffices, or else the largest."""
     count, left, ranks = _list_stretches(nodes), nodes.search["needed"], nodes.stretch_ranks
     for word in range(len(nodes.picked)):
@@ -240,7 +231,7 @@ def pick(nodes: Nodes) -> None:
 
 
 @inlined
-def _take_from(nodes: Nodes, stretch: Any, left: int) -> int:
+def _take_from(nodes: NodeState, stretch: Any, left: int) -> int:
     first, end, lump = stretch["first"], stretch["first"] + stretch["count"], nodes.search["lump"]
     if stretch["lumped"] == stretch["count"]:
         stretch["count"] = min(stretch["count"], (left + lump - 1) // lump)
@@ -265,7 +256,7 @@ def _take_from(nodes: Nodes, stretch: Any, left: int) -> int:
 
 
 @inlined
-def _list_stretches(nodes: Nodes) -> int:
+def _list_stretches(nodes: NodeState) -> int:
     """Count them, and rank each by its lightness and then its cores."""
     count, stretch, last_lightness, lump = 0, nodes.stretches[0], NONE, nodes.search["lump"]
     for word in range(len(nodes.offering)):

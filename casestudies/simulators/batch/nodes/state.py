@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import inlined, record
 
 # The columns of a node's resources. One more follows for each type of GPU.
@@ -14,8 +15,8 @@ REQUEUE, CANCEL = 1, 2  # As in cluster.PREEMPT_MODES.
 # What jobs ask for, but for their cores. With `nodes` 0, those may be spread over any number. `mask` is the row of the
 # nodes of its partition that have its features and are large enough. Jobs of one `caste` are alike in pre-emption.
 SHAPE = record("mask partition nodes memory gpus gpu_column is_exclusive caste")
-# A job holds so much on each of `count` nodes from `first`. Its other pieces follow, up to the one that `is_last`.
-PIECE = record("first count cores memory gpus is_last")
+# A job holds so much on each of `count` nodes from `first`. Its first piece says how many `pieces` it has.
+PIECE = record("first count cores memory gpus pieces")
 # Neighbouring nodes of one weight, and the cores that they offer.
 STRETCH = record("first count cores lumped")
 # The job that is being placed needs `needed` cores, at least `least` on a node and at most `most`. Each
@@ -23,7 +24,7 @@ STRETCH = record("first count cores lumped")
 SEARCH = record("number needed least most gpus_each offered lump victims")
 
 
-class Nodes(NamedTuple):
+class NodeState(NamedTuple):
     sizes: Integers  # By node and resource.
     free: Integers
     lightness: Integers  # By node: 0 for those of the highest weight, 1 for the next, and so on.
@@ -59,6 +60,11 @@ class Nodes(NamedTuple):
 
 
 @inlined
+def piece_rows(nodes: NodeState, place: int) -> range:
+    return range(place, place + nodes.pieces[place]["pieces"])
+
+
+@inlined
 def has(nodes: Integers, node: int) -> bool:
     return (nodes[node >> 6] >> (node & 63)) & 1 != 0
 
@@ -72,3 +78,29 @@ def as_set(is_member: np.ndarray) -> Integers:
     """From flags by node, along the last axis."""
     padded = np.pad(is_member, [*[(0, 0)] * (is_member.ndim - 1), (0, -is_member.shape[-1] % 64)])
     return np.ascontiguousarray(np.packbits(padded, axis=-1, bitorder="little")).view("<i8").astype(np.int64)
+
+
+class Misfits(NamedTuple):
+    """The shapes of job that were found not to fit, until something is released."""
+
+    round: np.ndarray  # One number. What was found in an earlier round no longer holds.
+    shapes: Any
+
+
+def new_misfits(nodes: NodeState) -> Misfits:
+    return Misfits(np.ones(1, np.int64), np.zeros(len(nodes.shapes), record("round cores estimate request")))
+
+
+@inlined
+def is_misfit(misfits: Misfits, nodes: NodeState, s: BatchState, job: int) -> bool:
+    """Whether a job like this one, and no longer, was."""
+    known, record = misfits.shapes[nodes.shape_of[job]], s.jobs[job]
+    is_alike = known["round"] == misfits.round[0] and known["cores"] == record["cores"]
+    return is_alike and known["estimate"] <= record["estimate"] and known["request"] <= record["request"]
+
+
+@inlined
+def note_misfit(misfits: Misfits, nodes: NodeState, s: BatchState, job: int) -> None:
+    known, record = misfits.shapes[nodes.shape_of[job]], s.jobs[job]
+    known["round"], known["cores"] = misfits.round[0], record["cores"]
+    known["estimate"], known["request"] = record["estimate"], record["request"]

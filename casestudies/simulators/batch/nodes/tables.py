@@ -22,9 +22,9 @@ def node_lists(capacity: NodeCapacity, cluster: Cluster, places: Integers) -> pd
         [row for row in range(len(names)) if row + 1 == len(names) or not follows(names[row + 1], names[row])]
     )
     range_ends = breaks[np.searchsorted(breaks, np.arange(len(names)))].tolist()
-    pieces = _pieces(capacity)
+    pieces, begins = capacity.nodes.pieces[: capacity.nodes.pieces_used[0]], places[has_run]
     firsts, lasts = pieces["first"], pieces["first"] + pieces["count"] - 1
-    begins, ends = places[has_run], _last_rows(pieces, places[has_run])
+    ends = begins + pieces["pieces"][begins] - 1
     codes, lists = firsts[begins], dict(zip(names, range(len(names)), strict=True))
     wide = np.flatnonzero(lasts[ends] > firsts[begins])
     for position, begin, end in zip(wide.tolist(), begins[wide].tolist(), ends[wide].tolist(), strict=True):
@@ -42,9 +42,9 @@ def node_lists(capacity: NodeCapacity, cluster: Cluster, places: Integers) -> pd
 
 
 def placement_table(capacity: NodeCapacity, cluster: Cluster, job_ids: Any, runs: np.ndarray) -> pd.DataFrame:
-    pieces, started = _pieces(capacity), np.flatnonzero(runs["start"] != NONE)
+    pieces, started = capacity.nodes.pieces, np.flatnonzero(runs["start"] != NONE)
     places = runs["place"][started]
-    run_of_piece, rows = _unrolled(places, _last_rows(pieces, places) - places + 1)
+    run_of_piece, rows = _unrolled(places, pieces["pieces"][places])
     piece_of_node, nodes = _unrolled(pieces["first"][rows], pieces["count"][rows])
     run, held = started[run_of_piece[piece_of_node]], pieces[rows[piece_of_node]]
     columns = {"job_id": job_ids[run], "node": pd.Categorical.from_codes(nodes, cluster.names)}
@@ -61,15 +61,6 @@ def free_table(capacity: NodeCapacity, cluster: Cluster) -> pd.DataFrame:
         "gpus": free[:, GPUS],
     }
     return pd.DataFrame(columns, cluster.names.rename("node"))[is_up[: len(free)] > 0]
-
-
-def _pieces(capacity: NodeCapacity) -> np.ndarray:
-    return capacity.nodes.pieces[: capacity.nodes.pieces_used[0]]
-
-
-def _last_rows(pieces: np.ndarray, places: Integers) -> Integers:
-    lasts = np.flatnonzero(pieces["is_last"])
-    return lasts[np.searchsorted(lasts, places)]
 
 
 def _unrolled(firsts: Integers, counts: Integers) -> tuple[Integers, Integers]:
