@@ -36,6 +36,8 @@ def test_local_workers_share_a_large_array_and_may_write_to_it():
     values = np.zeros(10**6)
     found = sweep(experiment, replications=2, workers=2)
     assert (found.is_mapped.all(), found.total.tolist(), values[0]) == (True, [1, 1], 0)
+    values[1] = 2
+    assert sweep(experiment, replications=2, workers=2).total.tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("workers", ["4 cores", "slurm:", "slurm:a b", "slurm:q:0", "slurm:q\n#SBATCH", "host:8786", 0])

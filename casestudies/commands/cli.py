@@ -397,7 +397,8 @@ def _as_text(totals: dict[str, Any]) -> str:
         shares = [
             f"{share:.1%} of {resource.replace('gpus', 'GPUs')}" for resource, share in own["utilization"].items()
         ]
-        return listed([f"{name}: {own['jobs']:,} job{'s' * (own['jobs'] != 1)}", *wait, *shares])
+        jobs = "1 job" if own["jobs"] == 1 else f"{own['jobs']:,} jobs"
+        return listed([f"{name}: {jobs}", *wait, *shares])
 
     lines = [
         ("log", f"{totals['source']} ({totals['format']})"),

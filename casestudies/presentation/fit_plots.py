@@ -66,12 +66,3 @@ def skewness_kurtosis(fits: Mapping[str, Fits]) -> tuple[Figure, pd.DataFrame]:
 
 def _draw_shapes(ax: Axes, skewness: np.ndarray, kurtosis: np.ndarray, **style: Any) -> None:
     ax.plot(np.abs(skewness), kurtosis / (1 + skewness**2), **style)
-
-
-def fit_table(fit: Fits) -> pd.DataFrame:
-    """`fit.table()` for a reader: each AIC above the best, the parameters in words, and the counts."""
-    table = fit.table()
-    parameters = [fit.parameters(family) for family in table.family]
-    words = [", ".join(f"{name} {value:.3g}" for name, value in named.items()) for named in parameters]
-    table = table.assign(aic=table.aic - table.aic.min(), parameters=words, zeros=fit.zeros, n=fit.n)
-    return table.rename(columns={"aic": "AIC above best"})

@@ -54,7 +54,7 @@ def gantt(ax: Axes, schedule: pd.DataFrame, placements: pd.DataFrame | None = No
         box = max(np.flatnonzero(rows == row), key=height.__getitem__)
         is_thin = height[box] < size / 10 and not cluster
         place = (left[box] + right[box]) / 2, bottom[box] + height[box] / (1 if is_thin else 2)
-        label, side = jobs.job_id[row] + " ↓" * int(is_thin), "bottom" if is_thin else "center"
+        label, side = (f"{jobs.job_id[row]} ↓", "bottom") if is_thin else (jobs.job_id[row], "center")
         ax.text(*place, label, ha="center", va=side, size="small", parse_math=False)
     ax.collections[-1].sticky_edges.x.append(0)
     ax.autoscale_view()

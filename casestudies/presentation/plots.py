@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.scale import LogScale, register_scale
@@ -24,7 +23,6 @@ from matplotlib.ticker import (
     PercentFormatter,
     StrMethodFormatter,
 )
-from matplotlib.transforms import Bbox
 
 from casestudies.presentation.gantt import gantt as gantt
 
@@ -206,7 +204,7 @@ def eras(ax: Axes, labels: Sequence[str], bounds: Sequence[Any], published: Iter
             "va": "top",
             "color": "0.3",
         }
-        ax.annotate(label, (begin, 1), (4, -4), rotation=90 * is_narrow, **place)
+        ax.annotate(label, (begin, 1), (4, -4), rotation=90 if is_narrow else 0, **place)
         for level in [] if value is None else np.atleast_1d(value):
             ax.plot([begin, end], [level, level], **style_of("published", marker="", linewidth=1))
     ax.set_xlim(bounds[0], bounds[-1])
@@ -237,52 +235,6 @@ def time_axis(ax: Axes, axis: str = "x", label: str = "", dense: bool = False) -
     ticks.set_major_locator(FixedLocator(sorted(names)))
     ticks.set_major_formatter(FuncFormatter(lambda seconds, _: names.get(seconds, "")))
     ticks.set_minor_locator(NullLocator())
-    return ax
-
-
-def label_points(ax: Axes, x: Iterable[float], y: Iterable[float], labels: Iterable[str]) -> Axes:
-    """Name each point, on the first side where the name covers no other name or point. Set the axes' scales first."""
-    ax.figure.canvas.draw()
-    spots = list(zip(x, y, strict=True))
-    drawn = [spot for line in ax.lines for spot in ax.transData.transform(line.get_xydata())]
-    taken = [Bbox([spot - 3, spot + 3]) for spot in drawn]
-    sides = [
-        ((5, 0), "left", "center"),
-        ((-5, 0), "right", "center"),
-        ((0, 4), "center", "bottom"),
-        ((0, -5), "center", "top"),
-    ]
-    for spot, label in zip(spots, labels, strict=True):
-        text = ax.annotate(label, spot, (0, 0), textcoords="offset points", size="x-small")
-        for offset, across, up in [*sides, sides[0]]:
-            text.set(position=offset, horizontalalignment=across, verticalalignment=up)
-            if not text.get_window_extent().count_overlaps(taken):
-                break
-        taken.append(text.get_window_extent())
-    return ax
-
-
-def flow_chart(ax: Axes, boxes: pd.DataFrame, links: Iterable[tuple[int, int]]) -> Axes:
-    """A box with a `label` and `colour` at each `x` and `y`, and an arrow for each pair of rows in `links`."""
-    texts = [
-        ax.text(x, y, label, ha="center", va="center", bbox={"boxstyle": "round,pad=0.5", "fc": colour, "ec": "0.4"})
-        for label, x, y, colour in boxes.assign(colour=[to_rgba(c, 0.35) for c in boxes.colour])[
-            ["label", "x", "y", "colour"]
-        ].to_numpy()
-    ]
-    for source, target in links:
-        ends = {"patchA": texts[source].get_bbox_patch(), "patchB": texts[target].get_bbox_patch()}
-        arrow = {"arrowstyle": "-|>", "color": "0.3", **ends}
-        ax.annotate("", texts[target].get_position(), texts[source].get_position(), arrowprops=arrow, zorder=4)
-    ax.set(xlim=(boxes.x.min() - 1, boxes.x.max() + 1), ylim=(boxes.y.min() - 0.7, boxes.y.max() + 0.7))
-    ax.set_axis_off()
-    return ax
-
-
-def band(ax: Axes, x: pd.Series, estimates: pd.DataFrame, **style: Any) -> Axes:
-    """A line through `mean`, shaded from `low` to `high`."""
-    (line,) = ax.plot(x, estimates["mean"], **{**style, "marker": ""})
-    ax.fill_between(x, estimates["low"], estimates["high"], color=line.get_color(), alpha=0.2, linewidth=0)
     return ax
 
 

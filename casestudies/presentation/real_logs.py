@@ -104,7 +104,7 @@ class RealLogs:
         note(
             f"{cause} Stored results stand in where they fit this run, and are marked as stored. "
             "With a network, the command 'casestudies data fetch' gets the logs.",
-            details="\n".join(self.missing[name] for name in names[not offline :]),
+            details="\n".join(self.missing[name] for name in (names if offline else names[1:])),
         )
 
     def results(
@@ -157,8 +157,9 @@ class RealLogs:
         if STAND_IN in logs:
             return "SYNTHETIC: the site model stands in, because no suitable real log was available."
         shown = set(results.log)
-        origins = ["Parallel Workloads Archive"] * bool(shown & set(self.donors))
-        origins += ["the reader's own"] * bool(shown - set(self.donors))
+        origins = ["Parallel Workloads Archive"] if shown & set(self.donors) else []
+        if shown - set(self.donors):
+            origins.append("the reader's own")
         text = f"Real {'logs' if len(shown) > 1 else 'log'} ({' and '.join(origins)})."
         if STORED in logs:
             text += f" STORED, not recomputed: {', '.join(logs[STORED])}."

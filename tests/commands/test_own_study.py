@@ -118,16 +118,17 @@ def test_students_get_only_the_lectures(course):
 def test_what_is_saved_during_a_run_is_kept_and_the_result_goes_beside_it(course, monkeypatch):
     monkeypatch.setattr(runner, "in_checkout", lambda: True)  # Where a run refreshes the notebooks themselves.
     monkeypatch.setattr(runner, "shipped", course.joinpath)
-    monkeypatch.setattr(runner, "_GUIDES", [])
+    monkeypatch.setattr(runner, "_GUIDES", ["index"])
+    write_notebook(course, "print('my work', file=open('notebooks/index.ipynb', 'w'))", name="index")
     write(course / "figures/mine/run.json", json.dumps({"files": ["old.csv", "older.csv"]}))
     write(course / "figures/mine/older.csv", "")
     saved = ["notebooks/mine.ipynb", "figures/mine/own.csv", "figures/mine/old.csv", "figures/claims.md"]
     write_notebook(course, EXPERIMENT, OWN_TABLE, f"for name in {saved}: print('my work', file=open(name, 'w'))")
     result = run("reproduce", "mine", "--workers", 1)
     assert result.returncode == 1
-    assert {(course / name).read_text() for name in saved} == {"my work\n"}
+    assert {(course / name).read_text() for name in [*saved, "notebooks/index.ipynb"]} == {"my work\n"}
     beside = {path.name for path in course.rglob("*.new1.*")}
-    assert beside == {"mine.new1.ipynb", "own.new1.csv", "claims.new1.md"}
+    assert beside == {"mine.new1.ipynb", "index.new1.ipynb", "own.new1.csv", "claims.new1.md"}
     assert all(name in result.stderr for name in beside)
     assert nbformat.read(course / "notebooks/mine.new1.ipynb", 4).cells[1].outputs
     assert not (course / "figures/mine/older.csv").exists()
