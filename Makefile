@@ -9,7 +9,7 @@ quick: .venv/ready
 	$(BIN)/casestudies reproduce --quick
 
 test: .venv/ready
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lab: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab --notebook-dir=. --LabApp.app_settings_dir=tools/lab notebooks/index.ipynb
