@@ -80,6 +80,7 @@ def test_a_sixth_study_runs_on_one_guess_and_on_an_ensemble(course):
     assert {"data/sites/mine.toml", "models/mine.py"} <= set(inputs)
 
 
+@pytest.mark.slow
 def test_two_notebooks_share_a_folder_and_each_gets_its_own_parameters(course):
     def parameters(name):
         given = json.loads((made / name).read_text())["parameters"]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from helpers import SAMPLE, assert_refused, run
+from helpers import SAMPLE, assert_refused, run_in_new_process
 
 from casestudies import read_log
 from casestudies.logs import LogUnavailable, archive, download
@@ -195,8 +195,8 @@ def test_the_data_folder_comes_first_and_is_checked(server, tmp_path, monkeypatc
 
 
 def test_the_data_commands(server, shared):
-    assert_refused(run("data", "fetch", "KTH-SP2"), "wrong checksum")
+    assert_refused(run_in_new_process("data", "fetch", "KTH-SP2"), "wrong checksum")
     server.body = (shared / "traces" / "KTH-SP2-1996-2.1-cln.swf.gz").read_bytes()
-    assert run("data", "fetch", "KTH-SP2").stdout.strip().endswith(".swf.gz")
-    cached = [line.split()[0] for line in run("data", "list").stdout.splitlines() if " cache " in line]
+    assert run_in_new_process("data", "fetch", "KTH-SP2").stdout.strip().endswith(".swf.gz")
+    cached = [line.split()[0] for line in run_in_new_process("data", "list").stdout.splitlines() if " cache " in line]
     assert cached == ["KTH-SP2"]
