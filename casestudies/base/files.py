@@ -1,6 +1,7 @@
 """Where the project's files are, and how to write one without ever leaving half of it."""
 
 import hashlib
+import math
 import os
 import shutil
 import tomllib
@@ -51,17 +52,25 @@ def study_data(study: str, *parts: str) -> Path:
     return shipped("data", *parts) if is_shipped_study(study) else workspace().joinpath("data", *parts)
 
 
-def read_text(path: Path) -> str:
-    """A small text file, in whichever encoding it was saved."""
+def encoding_of(content: bytes) -> str | None:
+    """The first of the usual encodings in which the content is valid. UTF-16 and UTF-32 need their byte-order marks."""
     from charset_normalizer import from_bytes
 
+    # The library's own ranking expects prose, and takes a table in UTF-8 for Windows-1252.
+    usual = ["utf_32", "utf_16", "utf_8", "cp1252"]
+    valid = from_bytes(content, threshold=math.inf, cp_isolation=usual)
+    return min((match.encoding for match in valid), key=usual.index, default=None)
+
+
+def read_text(path: Path) -> str:
+    """A small text file, in whichever encoding it was saved."""
     try:
-        found = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if found is None:
+    if (encoding := encoding_of(content)) is None or "\0" in (text := content.decode(encoding)):
         raise InputError(f"{path} is not text; save it as UTF-8")
-    return str(found)
+    return text.removeprefix("\ufeff")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -50,6 +50,21 @@ def _hidden(value: object) -> object:
     return value if isinstance(value, Number) else "..."
 
 
+def to_stored(value: object) -> object:
+    """A note, or one of its fields, as JSON can hold it."""
+    if not isinstance(value, Note):
+        return value
+    fields = {name: to_stored(field) for name, field in value.fields.items()}
+    return {"kind": value.kind, "template": value.template, "fields": fields}
+
+
+def from_stored(value: Any) -> Any:
+    """The reverse of `to_stored`."""
+    if not (isinstance(value, dict) and "template" in value):
+        return value
+    return Note(value["kind"], value["template"], **{name: from_stored(v) for name, v in value["fields"].items()})
+
+
 def is_kind(note: str, *kinds: str) -> bool:
     """A table's notes may include bare sentences, which a user added or an earlier release stored."""
     return isinstance(note, Note) and note.kind in kinds

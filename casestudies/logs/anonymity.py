@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from casestudies.base.notes import anonymous
 from casestudies.exports import STILL_RUNNING, with_running, without_running
 from casestudies.jobs.links import link_column, linked_ids
 from casestudies.jobs.schema import ENVIRONMENTS, LINK_COLUMNS, QUEUE_CLASSES, SCHEMA, STANDARD_COLUMNS, Kind
@@ -51,13 +52,13 @@ def anonymize(jobs: pd.DataFrame) -> pd.DataFrame:
         elif SCHEMA[name].kind is Kind.FLAG and jobs[name].dropna().isin([True, False]).all():
             columns[name] = jobs[name].astype("boolean").array
     order = [name for name in dict.fromkeys([*STANDARD_COLUMNS, *jobs]) if name in columns]
-    anonymous = JobTable({name: columns[name] for name in order})
-    anonymous.attrs = Metadata(jobs).shareable()
-    metadata = Metadata(anonymous)
-    metadata.source, metadata.notes = "an anonymized log", [_scrubbed(note, names) for note in Metadata(jobs).notes]
+    shared = JobTable({name: columns[name] for name in order})
+    shared.attrs = Metadata(jobs).shareable()
+    metadata = Metadata(shared)
+    metadata.source, metadata.notes = "an anonymized log", [anonymous(note) for note in Metadata(jobs).notes]
     if STILL_RUNNING in jobs:
-        anonymous[STILL_RUNNING] = jobs[STILL_RUNNING]
-    return without_running(anonymous)
+        shared[STILL_RUNNING] = jobs[STILL_RUNNING]
+    return without_running(shared)
 
 
 def _numbered(labels: pd.Series, prefix: str, harmless: str, names: set[str]) -> pd.Categorical:
@@ -82,11 +83,3 @@ def _plain_ids(jobs: pd.DataFrame) -> dict[str, pd.api.extensions.ExtensionArray
         known = pd.Index(pd.concat([ids[name] for name in SCHEMA if name in ids]).unique())
         ids = {name: pd.Series(known.get_indexer(named) + 1, named.index) for name, named in ids.items()}
     return {name: link_column(named, len(jobs)) for name, named in ids.items()}
-
-
-def _scrubbed(note: str, names: set[str]) -> str:
-    """Readers put all text from a log in double quotes. A note from elsewhere loses the names that the table knows."""
-    note = re.sub(r'"[^"]*"', '"..."', note)
-    for name in sorted((name for name in names if name in note.lower()), key=len, reverse=True):
-        note = re.sub(rf"(?i)(?<![^\W_]){re.escape(name)}(?![^\W_])", "...", note)
-    return note

@@ -6,18 +6,29 @@ import hashlib
 import io
 import os
 import re
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import msgspec
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
-from casestudies.base.files import replacing, shipped
+from casestudies import __version__
+from casestudies.base.files import shipped
+from casestudies.base.notes import passing_bar
 from casestudies.errors import InputError
 from casestudies.logs.text import LogFile
 
 TIMEOUT_SECONDS = 5.0
+_SLOWEST_BYTES_PER_SECOND = 5_000
+# A notebook asks for many logs in a row, and shouldn't sit out a dead server for each.
+_FILES_BEFORE_GIVING_UP, _GIVE_UP_SECONDS = 2, 60
+_unanswered: dict[str | None, list[float]] = defaultdict(list)  # When, by mirror.
 # SWF's id, submit, wait, runtime, cores used and asked for, request, status, user, group and queue, counted from 0.
 _JOB_FIELDS = [0, 1, 2, 3, 4, 7, 8, 10, 11, 12, 14]
 _MACHINE_LINE = re.compile(rb"(?m)^\s*;\s*(UnixStartTime|TimeZoneString|MaxProcs|MaxNodes)\s*:[ \t]*(\S+)")
@@ -50,12 +61,7 @@ class ArchiveLog:
 @cache
 def catalogue() -> tuple[ArchiveLog, ...]:
     with shipped("data", "archive.csv").open(encoding="utf-8", newline="") as file:
-        return tuple(
-            ArchiveLog(
-                row["name"], int(row["cores"]), row["donor"], row["url"], row["sha256_of_text"], row["sha256_of_jobs"]
-            )
-            for row in csv.DictReader(file)
-        )
+        return tuple(msgspec.convert(list(csv.DictReader(file)), list[ArchiveLog], strict=False))
 
 
 def find(name: str) -> ArchiveLog | None:
@@ -93,47 +99,77 @@ def fetch(log: ArchiveLog, offline: bool = False) -> Path:
         reason = "its cached copy has the wrong checksum" if cached.exists() else "it isn't cached"
         raise _unavailable(log, f"{reason}, and this run is offline")
     try:
-        with replacing(cached) as partial:
-            _download(log, partial)
-            if not _is_intact(partial, log):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".download-", dir=cached.parent) as folder:
+            if not _is_intact(downloaded := _download(log, folder), log):
                 raise _unavailable(log, "the download has the wrong checksum (the server may have sent an error page)")
+            downloaded.replace(cached)
     except OSError as error:
         raise _unavailable(log, f"{cached} can't be written ({error.strerror}); set CASESTUDIES_CACHE") from error
     return cached
 
 
-def _download(log: ArchiveLog, target: Path) -> None:
-    from casestudies.logs.download import DownloadFailed, download
+def _download(log: ArchiveLog, folder: str) -> Path:
+    """Within seconds, or not at all. A failure is tried once more."""
+    import pooch
 
     mirror = os.environ.get("CASESTUDIES_MIRROR")
+    if sum(time.monotonic() < when + _GIVE_UP_SECONDS for when in _unanswered[mirror]) >= _FILES_BEFORE_GIVING_UP:
+        raise _unavailable(log, "a moment ago, the server did not answer")
+    url = f"{mirror.rstrip('/')}/{log.file_name}" if mirror else log.url
+    pooch.get_logger().setLevel("WARNING")
+    source = pooch.create(folder, "", registry={log.file_name: None}, urls={log.file_name: url}, retry_if_failed=1)
+    headers = {"User-Agent": f"casestudies/{__version__}"}
     try:
-        download(f"{mirror.rstrip('/')}/{log.file_name}" if mirror else log.url, target, log.name, TIMEOUT_SECONDS)
-    except DownloadFailed as error:
-        raise _unavailable(log, str(error)) from error
+        with _WatchedProgress(log.name) as bar:
+            downloader = pooch.HTTPDownloader(bar, timeout=TIMEOUT_SECONDS, headers=headers)
+            return Path(source.fetch(log.file_name, downloader=downloader))
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None):  # From writing the file.
+            raise
+        if (response := getattr(error, "response", None)) is not None:
+            raise _unavailable(log, f"the server refused it ({response.status_code} {response.reason})") from error
+        _unanswered[mirror].append(time.monotonic())
+        cause: BaseException = error
+        while earlier := cause.__cause__ or cause.__context__:
+            cause = earlier
+        detail = re.sub(r"\S*@", "", str(cause))  # A proxy's address may hold a password.
+        advice = "On a network with a proxy or its own certificates, check https_proxy and REQUESTS_CA_BUNDLE"
+        raise _unavailable(log, f"the download failed ({detail}). {advice}") from error
+
+
+class _WatchedProgress(tqdm):
+    """A progress bar that also ends a download that only trickles, which no time-out would."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__(desc=label, unit="B", unit_scale=True, **passing_bar())
+        self._deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
+
+    def __bool__(self) -> bool:
+        return True
+
+    def update(self, n: float = 1) -> None:
+        super().update(n)
+        self._deadline += n / _SLOWEST_BYTES_PER_SECOND
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("it was too slow")
 
 
 def _is_intact(path: Path, log: ArchiveLog) -> bool:
     """Whether it has the catalogue's text or, failing that, its jobs: copies differ in their comments and spacing."""
-    digest = hashlib.sha256()
     try:
-        for piece in LogFile(path, path.name).unpacked():
-            digest.update(piece)
-        return digest.hexdigest() == log.sha256_of_text or sha256_of_jobs(path) == log.sha256_of_jobs
+        text = LogFile(path, path.name).first_bytes(_MOST_TEXT_BYTES)
+        return hashlib.sha256(text).hexdigest() == log.sha256_of_text or sha256_of_jobs(text) == log.sha256_of_jobs
     except ValueError:  # It can't be unpacked, or isn't SWF.
         return False
 
 
-def sha256_of_jobs(path: Path) -> str:
+def sha256_of_jobs(text: bytes) -> str:
     """Of an SWF file's jobs as numbers, and its header's start time, time zone and size.
 
     It doesn't use the reader, so that what that learns to read can't change the checksum.
     """
-    text = bytearray()
-    for piece in LogFile(path, path.name).unpacked():
-        text += piece
-        if len(text) > _MOST_TEXT_BYTES:
-            raise InputError(f"{path.name} is larger than any log of the archive")
-    header = dict(_MACHINE_LINE.findall(bytes(text).removeprefix(codecs.BOM_UTF8)))
+    header = dict(_MACHINE_LINE.findall(text.removeprefix(codecs.BOM_UTF8)))
     size = header.get(b"MaxProcs", header.get(b"MaxNodes"))
     machine = [header.get(b"UnixStartTime"), header.get(b"TimeZoneString"), size]
     rows = io.BytesIO(re.sub(rb";.*", b"", text))

@@ -1,26 +1,26 @@
-"""Lines split into fields, a block at a time."""
+"""Lines as records, and records as fields or as pairs of a name and a value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
-from casestudies.logs.text import NO_LINES, Lines, marking_last
-from casestudies.logs.values import Flags, flags, matches
+from casestudies.logs.runs import Reading
+from casestudies.logs.text import Lines
+from casestudies.logs.values import Cells, Flags, Floats, distinct, equals, matches
 
 MARK = "\0"  # Never in a log's text, so it can stand for a delimiter.
-_MOST_LINES_OF_A_RECORD = 1000
+_MAX_RECORD_LINES = 100_000
 
 
 class Fields:
     """Where the delimiters are. Only the fields that are asked for get copied, which is few of a log's."""
 
     def __init__(self, text: pa.Array, delimiter: str, max_splits: int | None = None) -> None:
-        if len(delimiter.encode()) > 1:
-            text, delimiter = pc.replace_substring(text, delimiter, MARK), MARK
         _, offsets, data = text.buffers()
         self._data = data or pa.py_buffer(b"")
         edges = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1] if len(text) else np.zeros(1, np.int32)
@@ -59,44 +59,94 @@ def pieces(text: pa.Array, delimiter: str) -> tuple[pa.Array, Integers]:
     return lists.flatten(), np.asarray(lists.value_parent_indices(), np.int64)
 
 
-def marked_outside_quotes(text: pa.Array, delimiter: str) -> tuple[pa.Array, Flags]:
-    """The lines with MARK for each delimiter that isn't between quotes, and which lines leave a quote open."""
-    parts = pc.split_pattern(text, '"')
-    offsets = np.asarray(parts.offsets)
-    is_outside = (np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))) % 2 == 0
-    marked = pc.if_else(is_outside, pc.replace_substring(parts.values, delimiter, MARK), parts.values)
-    return pc.binary_join(pa.ListArray.from_arrays(parts.offsets, marked), '"'), np.diff(offsets) % 2 == 0
-
-
-def unbroken(blocks: Iterator[Lines], start: str, sign: str, is_open: Callable[[Integers], Flags]) -> Iterator[Lines]:
-    """A line for each record, though its free text may have line breaks.
-
-    A record begins with the pattern `start`. `is_open` tells from its count of `sign` so far whether it goes on.
-    """
-    held = NO_LINES
-    for block, is_last in marking_last(blocks):
-        text, line_numbers = held.then(block)
-        rows, is_start = np.arange(len(text)), matches(text, start)
-        begun_at = np.maximum.accumulate(np.where(is_start, rows, 0))
-        signs = np.asarray(pc.count_substring(text, sign), np.int64)
-        signs_before = np.cumsum(signs) - signs
-        continues = is_open(signs_before - signs_before[begun_at]) & (rows - begun_at < _MOST_LINES_OF_A_RECORD)
-        firsts = np.flatnonzero(is_start | ~is_start[begun_at] | ~continues)
-        stop = len(rows) if is_last or not len(rows) else int(firsts[-1])
-        held, firsts, text = Lines(text[stop:], line_numbers[stop:]), firsts[firsts < stop], text[:stop]
-        if len(firsts) < stop:
-            text = pc.binary_join(pa.ListArray.from_arrays(np.append(firsts, stop).astype(np.int32), text), " ")
-        yield Lines(text, line_numbers[firsts])
-
-
-def unquoted(text: pa.Array) -> pa.Array:
-    text = pc.utf8_trim_whitespace(text)
-    is_quoted = flags(pc.starts_with(text, '"'))
-    if not is_quoted.any():
-        return text
-    inner = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
-    return pc.if_else(is_quoted & flags(pc.ends_with(text, '"')), pc.utf8_trim_whitespace(inner), text)
+def host_lists(hosts: pa.Array, rows: Integers, row_count: int) -> tuple[Floats, pa.Array]:
+    """For each row, how many different hosts it has, and their names in order of appearance."""
+    names, host = distinct(hosts)
+    firsts = np.sort(np.unique(rows * len(names) + host, return_index=True)[1])
+    firsts = firsts[~equals(names, "")[host[firsts]]]
+    counts = np.bincount(rows[firsts], minlength=row_count)
+    lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype(np.int32), hosts.take(firsts))
+    return np.where(counts > 0, counts, np.nan), pc.binary_join(lists, ",")
 
 
 def single_spaced(text: pa.Array) -> pa.Array:
     return pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(text)), " ")
+
+
+def whole_records(reading: Reading, blocks: Iterator[Lines], can_cut: Callable[[pa.Array], Flags]) -> Iterator[Lines]:
+    """Blocks that end where a record does. `can_cut` tells before which lines that is."""
+    if (lines := next(blocks, None)) is None:
+        return
+    for block in blocks:
+        cut = int(np.flatnonzero(can_cut(lines.text)).max(initial=0))
+        yield lines.part(0, cut)
+        if len((held := lines.part(cut)).numbers) > _MAX_RECORD_LINES:
+            raise InputError(
+                f"the record at line {held.numbers[0]} of {reading.file.name} is longer than the limit of "
+                f"{_MAX_RECORD_LINES:,} lines. {reading.advice}"
+            )
+        lines = Lines(pa.concat_arrays([held.text, block.text]), np.append(held.numbers, block.numbers))
+    yield lines
+
+
+def unbroken(reading: Reading, start: str, sign: str, is_open: Callable[[Integers], Flags]) -> Iterator[Lines]:
+    """A line for each record, though its free text may have line breaks.
+
+    A record begins with the pattern `start`. `is_open` tells from its count of `sign` so far whether it goes on.
+    """
+    for text, numbers in whole_records(reading, reading.file.lines(), lambda text: matches(text, start)):
+        is_start = matches(text, start)
+        begun_at = np.maximum.accumulate(np.where(is_start, np.arange(len(text)), 0))
+        signs = np.asarray(pc.count_substring(text, sign), np.int64)
+        signs_before = np.cumsum(signs) - signs
+        firsts = np.flatnonzero(is_start | ~is_start[begun_at] | ~is_open(signs_before - signs_before[begun_at]))
+        if len(firsts) < len(text):
+            text = pc.binary_join(pa.ListArray.from_arrays(np.append(firsts, len(text)).astype(np.int32), text), " ")
+        yield Lines(text, numbers[firsts])
+
+
+class Pairs:
+    """Names and values, and the record that each pair belongs to. Letter case in a name doesn't matter."""
+
+    def __init__(self, names: pa.Array, values: pa.Array, records: Integers, record_count: int) -> None:
+        self._names, self._name_at = distinct(names)
+        self._values, self._records, self._record_count = values, records, record_count
+
+    def columns(self, reading: Reading, wanted: Sequence[str], first_counts: Sequence[str] = ()) -> Cells:
+        """A column for each wanted name, in lower case. If a record repeats a name, its last value counts."""
+        reading.saw_columns(self._names.filter(matches(self._names, r"^[A-Za-z_][\w.]*$")).to_pylist(), wanted)
+        column = np.asarray(pc.index_in(pc.ascii_lower(self._names), pa.array(wanted)).fill_null(-1))[self._name_at]
+        pairs = np.flatnonzero(column >= 0)
+        source = np.full((len(wanted), self._record_count), -1)
+        np.maximum.at(source, (column[pairs], self._records[pairs]), pairs)
+        pairs = pairs[np.isin(column[pairs], [wanted.index(name) for name in first_counts])]
+        np.minimum.at(source, (column[pairs], self._records[pairs]), pairs)
+        blank = pa.repeat("", self._record_count)
+        taken = (
+            self._values.take(pa.array(at, mask=at < 0)).fill_null("") if at.max(initial=-1) >= 0 else blank
+            for at in source
+        )
+        return dict(zip(wanted, taken, strict=True))
+
+    def repeats(self, name: str) -> Flags:
+        """Which records have the name more than once, as when the separator between two is lost."""
+        is_named = matches(self._names, f"(?i)^{name}$")[self._name_at]
+        return np.bincount(self._records[is_named], minlength=self._record_count) > 1
+
+
+def pairs_on_lines(text: pa.Array, delimiter: str) -> Pairs:
+    tokens, rows = pieces(text, delimiter)
+    sides = Fields(tokens, "=", max_splits=1)
+    if not (is_pair := sides.counts == 2).all():
+        sides.keep(is_pair)
+        rows = rows[is_pair]
+    return Pairs(sides.at(0), sides.at(1), rows, len(text))
+
+
+def pairs_by_line(lines: Lines, sides: Fields, is_pair: Flags, is_separator: Flags) -> tuple[Integers, Pairs]:
+    """The line at which each record starts, and the pairs."""
+    earlier_separators = np.cumsum(is_separator)[is_pair]
+    is_first = np.diff(earlier_separators, prepend=-1) > 0
+    names = pc.ascii_trim_whitespace(sides.at(0, is_pair))
+    pairs = Pairs(names, sides.at(1, is_pair), np.cumsum(is_first) - 1, int(is_first.sum()))
+    return lines.numbers[is_pair][is_first], pairs

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import DAY
+from casestudies.base.notes import words
 from casestudies.errors import InputError, unknown
 from casestudies.exports import keep_running
 from casestudies.jobs.schema import SCHEMA
 from casestudies.jobs.table import Integers
 from casestudies.logs.formats import slurm
+from casestudies.logs.notes import log_note
 from casestudies.logs.outliers import check_outliers
 from casestudies.logs.runs import Reading, readings_of
 from casestudies.logs.store import Store
@@ -24,7 +26,7 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     """`stated` has what the user says of `cores`, `timezone` and `cluster`."""
     last = readings[-1]  # It takes the counts and notes that concern all files.
     if len(store) == 0:
-        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in _total(readings, "skipped").items())
+        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in _skipped(readings).items())
         raise InputError(f"{source} has no job that ran ({reasons or 'it has no records'}). {last.advice}".strip())
     machine = {key: stated.get(key) or _agreed(readings, key) for key in ("cores", "timezone")}
     slurm.date_resized_runs(store, last)
@@ -34,22 +36,20 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     _choose_cluster(store, last, stated.get("cluster"), keep)
     check_outliers(store, readings, keep, machine["cores"])
     if "early_by" in store:
-        note = "{:,} jobs started before they were submitted; their wait is unknown, and their start stands in."
-        last.count(note, keep & (store.numbers("early_by") > 0))
+        last.count("early_start", keep & (store.numbers("early_by") > 0))
     rows = None if len(readings) == 1 and last.is_in_replay_order else _replay_order(store)
     if not keep.all():
         rows = np.flatnonzero(keep) if rows is None else rows[keep[rows]]
     jobs = store.table(rows)
-    if last.format in ("csv", "parquet", "json", "slurm"):
-        _check_units(jobs, last)
     if last.format != "swf":
         _check_letter_case(jobs, last)
     if len(last.running):
         keep_running(jobs, _running_at_export(last.running.table(None), jobs, stated.get("cluster")))
     metadata = Metadata(jobs)
     metadata.cores, metadata.timezone, metadata.source = machine["cores"], machine["timezone"], source
-    metadata.skipped = dict(_total(readings, "skipped"))
-    metadata.notes = [*dict.fromkeys(note for reading in readings for note in reading.notes), *_counted(readings)]
+    metadata.skipped = dict(_skipped(readings))
+    metadata.notes = list(dict.fromkeys(note for reading in readings for note in reading.notes))
+    metadata.add_notes(*(log_note(kind, **fields) for kind, fields in last.counts.items()))
     metadata.format = "+".join(dict.fromkeys(reading.format for reading in readings))
     used = dict.fromkeys(name for reading in readings for name, is_used in reading.columns.items() if is_used)
     metadata.columns_used = list(used)
@@ -74,17 +74,8 @@ def _running_at_export(running: pd.DataFrame, jobs: pd.DataFrame, cluster: str |
     return running.assign(runtime=end - running.start, end=end).sort_index()
 
 
-def _counted(readings: Sequence[Reading]) -> list[str]:
-    notes = []
-    for note, count in _total(readings, "counts").items():
-        notes.append(note.replace("{:,}", f"{count:,}", 1))
-        if first := next((reading for reading in readings if note in reading.first_lines), None):
-            notes[-1] += f" The first is {first.place} {first.first_lines[note]} of {quoted(first.file.name)}."
-    return notes
-
-
-def _total(readings: Sequence[Reading], name: str) -> Counter[str]:
-    return sum((getattr(reading, name) for reading in readings), Counter())
+def _skipped(readings: Sequence[Reading]) -> Counter[str]:
+    return sum((reading.skipped for reading in readings), Counter())
 
 
 def _agreed(readings: Sequence[Reading], key: str) -> Any:
@@ -125,11 +116,7 @@ def _note_replays(store: Store, reading: Reading, runs: pd.DataFrame) -> None:
     """A simulated schedule that was saved beside its log has the same jobs, with other starts."""
     runs = runs.assign(runtime=store.numbers("runtime")[runs.row]).query("runtime > 0")
     job = [name for name in ("id", "submit", "runtime", "cluster") if name in runs]
-    reading.count(
-        "{:,} jobs are in two files with the same runtime but different starts, and count twice. "
-        "If one file is a simulated schedule, move it away.",
-        runs.drop_duplicates([*job, "file"]).duplicated(job),
-    )
+    reading.count("in_two_files", runs.drop_duplicates([*job, "file"]).duplicated(job))
 
 
 def _choose_cluster(store: Store, reading: Reading, chosen: str | None, keep: np.ndarray) -> None:
@@ -141,9 +128,7 @@ def _choose_cluster(store: Store, reading: Reading, chosen: str | None, keep: np
         reading.skip("ran on another cluster", keep & ~is_chosen)
         keep &= is_chosen
     elif len(names) > 1:
-        reading.note(
-            f"The log spans {len(names)} clusters or sites ({listed(names)}). Choose one with cluster in a site file."
-        )
+        reading.note("several_clusters", count=len(names), names=listed(names))
         return
     store.drop("cluster")
 
@@ -162,16 +147,4 @@ def _check_letter_case(jobs: pd.DataFrame, reading: Reading) -> None:
         labels = jobs[name].array.categories.tolist()
         if len(spellings := {label.lower(): label for label in labels}) < len(labels):
             one = next(label for label in labels if spellings[label.lower()] != label)
-            pair = f"{quoted(one)} and {quoted(spellings[one.lower()])}"
-            reading.note(f"Some {name} names differ only in letter case, and count as two: {pair}.")
-
-
-def _check_units(jobs: pd.DataFrame, reading: Reading) -> None:
-    """What is still implausible, where a table's own columns couldn't show the right unit."""
-    some = jobs[["runtime", "requested_time"]].iloc[:: 1 + len(jobs) // 100_000]
-    overrun = (some.runtime / some.requested_time).dropna()
-    advice = "A site file's [columns] can give its unit, such as minutes or milliseconds."
-    if len(overrun) >= 10 and ((overrun > 2).mean() > 1 / 3 or (overrun > 10).mean() > 0.05):
-        reading.note(f"Many jobs ran far beyond their requested_time, so it or runtime may not be in seconds. {advice}")
-    elif len(some) >= 10 and some.runtime.median() > 14 * DAY:
-        reading.note(f"Most jobs ran for weeks, so runtime may not be in seconds. {advice}")
+            reading.note("letter_case", column=words(name), one=quoted(one), other=quoted(spellings[one.lower()]))

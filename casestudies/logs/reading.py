@@ -117,5 +117,5 @@ def _parse(
             raise passed_over[0][1]
         if passed_over:
             names = listed([file.name for file, _ in passed_over])
-            readings[0].note(f"{len(passed_over):,} files are empty or in no known format, and weren't read: {names}.")
+            readings[0].note("files_passed_over", count=len(passed_over), names=names)
         return merge(store, readings, stated, source)

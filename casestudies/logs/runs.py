@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from casestudies.base.notes import Note, words
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES, SCHEMA, Kind
 from casestudies.jobs.table import Integers
+from casestudies.logs.notes import log_note
 from casestudies.logs.store import Store
 from casestudies.logs.text import LogFile, quoted
 from casestudies.logs.values import Cells, Flags, Floats
@@ -22,7 +24,6 @@ UNREADABLE_LINE = "unreadable line"
 NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"
 OTHER_EVENT = "event other than the end of a run"
-SUSPENDED = "{:,} jobs were suspended. The time that they ran counts as their runtime."
 TASKS_PER_JOB = 2**24
 _MOST_COLUMNS = 1000
 _SHOWN_LINES = 20
@@ -52,13 +53,12 @@ class Options:
 
 @dataclass
 class _Faults:
-    count: int = 0
-    lines: list[int] = field(default_factory=list)
-    example: str = ""
+    lines: list[np.ndarray] = field(default_factory=list)
+    example: Note = field(default_factory=lambda: words(""))  # After a space.
 
-    def add(self, lines: Integers) -> None:
-        self.count += len(lines)
-        self.lines = sorted([*self.lines, *np.sort(lines)[:_SHOWN_LINES].tolist()])[:_SHOWN_LINES]
+    def add(self, lines: Integers, example: Note) -> None:
+        self.lines.append(lines)
+        self.example = self.example or example
 
 
 class Reading:
@@ -68,6 +68,7 @@ class Reading:
         self.file, self.options, self.store = file, options, store
         self.carried: dict[str, Any] = previous.carried if previous else {}  # What a reader keeps for the next file.
         self.running: Store = previous.running if previous else Store()  # Those with a start and no end.
+        self.counts: dict[str, dict[str, Any]] = previous.counts if previous else {}  # Each kind of note's fields.
         self.format = ""
         self.advice = ""  # What to export instead, if this file won't do.
         self.place = "line"
@@ -78,26 +79,31 @@ class Reading:
         self.machine: dict[str, Any] = {}  # What the file says of `cores` and `timezone`.
         self.columns: dict[str, bool] = {}  # Whether each of the log's own is used.
         self.skipped: Counter[str] = Counter()
-        self.counts: Counter[str] = Counter()
-        self.first_lines: dict[str, int] = {}  # Of what is counted.
         self.notes: dict[str, None] = {}
         self.first_row = len(store)
         self._stored_lines: list[range | np.ndarray] = []
         self._left_out: dict[str, _Faults] = defaultdict(_Faults)
         self._blanked: dict[str, _Faults] = defaultdict(_Faults)
 
-    def note(self, text: str) -> None:
-        self.notes[text] = None
+    def note(self, kind: str, **fields: Any) -> None:
+        self.notes[log_note(kind, **fields)] = None
 
-    def count(self, note: str, amount: Any, lines: Integers | None = None) -> None:
-        """Add to the number that the note will show for {:,}, summed over all files. At zero there is no note.
+    def count(self, kind: str, amount: Any, lines: Integers | None = None, **fields: Any) -> None:
+        """Add to a note's `count`, which is summed over all files. At zero there is no note.
 
         With `lines`, the amount has a flag for each, and the note names the first.
         """
         if total := int(np.sum(amount)):
-            self.counts[note] += total
             if lines is not None:
-                self.first_lines.setdefault(note, int(lines[np.argmax(amount)]))
+                first_line = int(lines[np.argmax(amount)])
+                fields |= {"place": words(self.place), "first_line": first_line, "file": quoted(self.file.name)}
+            self.counts.setdefault(kind, fields | {"count": 0})["count"] += total
+
+    def places(self, lines: Integers) -> dict[str, Any]:
+        """The fields of a note that names lines of this file."""
+        more = f" and {len(lines) - _SHOWN_LINES:,} more" if len(lines) > _SHOWN_LINES else ""
+        shown = ", ".join(map(str, np.sort(lines)[:_SHOWN_LINES])) + more
+        return {"place": words(self.place), "lines": words(shown), "file": quoted(self.file.name)}
 
     def saw_columns(self, names: Iterable[str], used: Iterable[str]) -> None:
         used = {name.lower() for name in used}
@@ -114,26 +120,19 @@ class Reading:
         self.store.append(columns)
         self.require_mostly_readable(so_far=True)
 
-    def line_of(self, row: int) -> int:
-        """The line that a row of the store came from."""
-        firsts = self.first_row + np.cumsum([0, *map(len, self._stored_lines)])
-        block = int(np.searchsorted(firsts, row, "right")) - 1
-        return int(self._stored_lines[block][row - firsts[block]])
-
-    def rejected_lines(self) -> list[int]:
-        """The first few."""
-        return sorted(line for faults in self._left_out.values() for line in faults.lines)
+    def lines_of(self, rows: Integers) -> Integers:
+        """The lines that rows of the store came from."""
+        return np.concatenate(self._stored_lines)[rows - self.first_row].astype(np.int64)
 
     def skip(self, reason: str, amount: Any) -> None:
         if total := int(np.sum(amount)):
             self.skipped[reason] += total
 
     def reject(self, lines: Any, reason: str = UNREADABLE_LINE, example: str = "") -> None:
-        """Leave out faulty records, and keep their line numbers."""
+        """Leave out faulty records, and keep their line numbers. An `example` that is no note quotes nothing."""
         if len(lines) and len(lines := np.setdiff1d(lines, self.title_lines)):
             self.skip(reason, len(lines))
-            self._left_out[reason].add(lines)
-            self._left_out[reason].example = self._left_out[reason].example or example
+            self._left_out[reason].add(lines, example if isinstance(example, Note) else words(f" {example}".rstrip()))
 
     def add(
         self,
@@ -188,53 +187,46 @@ class Reading:
             if isinstance(values, np.ndarray):
                 is_too_large = values > _LIMITS.get(name, 2.0**62)
                 if (is_bad := keep & is_too_large).any() and name in cells:
-                    self._blanked[name].add(lines[is_bad])
-                    self._blanked[name].example = self._blanked[name].example or self._example(
-                        name, cells, is_bad, lines
-                    )
+                    self._blanked[name].add(lines[is_bad], self._example(name, cells, is_bad, lines))
                 values = np.where(is_too_large | (values == 0) & (name in _NEVER_ZERO), np.nan, values)
             kept[name] = values
         self.keep(lines[keep], {name: _kept(values, keep) for name, values in kept.items()})
         if is_running.any():
             self.running.append({name: _kept(values, is_running) for name, values in kept.items()})
 
-    def _example(self, name: str, cells: Cells, rows: Flags, lines: Integers) -> str:
+    def _example(self, name: str, cells: Cells, rows: Flags, lines: Integers) -> Note:
         sources = [source for source in _SOURCES.get(name, [name]) if source in cells]
         if not sources or not rows.any():
-            return ""
+            return words("")
         row = int(rows.argmax())
-        shown = " and ".join(f"{source} is {quoted(cells[source][row])}" for source in sources)
-        return f"On {self.place} {lines[row]}, {shown}."
+        shown = " and ".join(f"{source} is {{{source}}}" for source in sources)
+        template = f" On {self.place} {{line}}, {shown}."
+        return Note("example", template, line=int(lines[row]), **{key: quoted(cells[key][row]) for key in sources})
 
     def require_mostly_readable(self, so_far: bool = False) -> None:
         """Before the file's end, only overwhelming evidence stops the reading."""
-        bad = sum(faults.count for faults in self._left_out.values())
+        bad = sum(self.skipped[reason] for reason in self._left_out)
         total = len(self.store) - self.first_row + self.skipped.total()
         if bad > (max(100_000, 0.9 * total) if so_far else total / 2):
-            reason, faults = max(self._left_out.items(), key=lambda item: item[1].count)
-            cause = f"mostly: {reason}, from {self.place} {faults.lines[0]} on"
+            reason = max(self._left_out, key=self.skipped.__getitem__)
+            faults = self._left_out[reason]
             raise InputError(
-                " ".join(
-                    f"{self.file.name} looks like {self.format}, but {bad:,} of {total:,} records can't be used "
-                    f"({cause}). {faults.example} {self.advice}".split()
-                )
+                f"{self.file.name} looks like {self.format}, but {bad:,} of {total:,} records can't be used "
+                f"(mostly: {reason}, from {self.place} {faults.lines[0][0]} on).{faults.example} {self.advice}"
             )
 
     def finish(self) -> None:
+        """The notes on faulty records come first."""
         self.require_mostly_readable()
-        subjects = {f"Left out ({reason})": faults for reason, faults in self._left_out.items()}
-        subjects |= {f"Kept without {name}, which can't be read": faults for name, faults in self._blanked.items()}
-        notes = []
-        for subject, faults in subjects.items():
-            more = f" and {faults.count - _SHOWN_LINES:,} more" if faults.count > _SHOWN_LINES else ""
-            listed = f"{self.place} {', '.join(map(str, faults.lines))}{more}"
-            notes.append(f"{subject}: {listed} of {quoted(self.file.name)}. {faults.example}".strip())
+        others, self.notes = self.notes, {}
+        for reason, faults in self._left_out.items():
+            self.note("left_out", reason=words(reason), example=faults.example, **self.places(np.hstack(faults.lines)))
+        for name, faults in self._blanked.items():
+            places = self.places(np.hstack(faults.lines))
+            self.note("value_unreadable", column=words(name), example=faults.example, **places)
         if re.search(rb"(?<!-)\d[.,:]?$|\d\d[.,:]?$", self.file.unended_line[-3:]):  # Not SWF's usual -1.
-            notes.append(
-                f"The last line of {quoted(self.file.name)} stops in a number, without a line end. "
-                "If the file is truncated, that number may be cut short."
-            )
-        self.notes = dict.fromkeys(notes) | self.notes
+            self.note("cut_in_a_number", file=quoted(self.file.name))
+        self.notes |= others
 
 
 def readings_of(rows: Integers, readings: Sequence[Reading]) -> Integers:

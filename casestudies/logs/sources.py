@@ -1,12 +1,13 @@
 """From what a user names (files, folders, bundles, pipes, archive logs) to plain files."""
 
+import re
 import shutil
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from os import PathLike
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from casestudies.errors import InputError
@@ -14,6 +15,7 @@ from casestudies.logs import archive
 from casestudies.logs.text import LogFile
 
 Source = str | PathLike[str]
+_HIDDEN = re.compile(r"(?:^|/)(?:\.(?!/)|__MACOSX)")
 
 
 def archive_entry(source: Source) -> archive.ArchiveLog | None:
@@ -21,8 +23,8 @@ def archive_entry(source: Source) -> archive.ArchiveLog | None:
     return None if Path(source).expanduser().exists() else archive.find(str(source))
 
 
-def log_files(source: Source, offline: bool, scratch_file: Callable[[], Path]) -> tuple[str, list[LogFile]]:
-    """The source's short name, and its files. What can't be read where it is gets copied to a `scratch_file`."""
+def log_files(source: Source, offline: bool, scratch: Callable[[], Path]) -> tuple[str, list[LogFile]]:
+    """The source's short name, and its files. What can't be read where it is goes to a `scratch` file."""
     if not str(source).strip():
         raise InputError("a log's name is empty")
     if entry := archive_entry(source):
@@ -36,12 +38,12 @@ def log_files(source: Source, offline: bool, scratch_file: Callable[[], Path]) -
     name = _printable(path.name or path.resolve().name)
     if path.is_dir():
         found = {file: file.relative_to(path).as_posix() for file in sorted(path.rglob("*")) if file.is_file()}
-        files = [LogFile(file, _printable(inner), False) for file, inner in found.items() if not _is_hidden(inner)]
+        files = [LogFile(file, _printable(inner), False) for file, inner in found.items() if not _HIDDEN.search(inner)]
     elif path.is_file():
         files = [LogFile(path, name)]
     else:  # A pipe can be read only once.
-        files = [LogFile(_copied(path.open("rb"), scratch_file()), name)]
-    files = [member for file in files for member in _members(file, scratch_file)]
+        files = [LogFile(_copied(path.open("rb"), scratch()), name)]
+    files = [member for file in files for member in _members(file, scratch)]
     if not files:
         raise InputError(f"{path} is empty")
     return name, files
@@ -51,37 +53,34 @@ def _printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def _is_hidden(inner_path: str) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(inner_path).parts)
-
-
 def _copied(stream: IO[bytes], target: Path) -> Path:
     with stream, target.open("wb") as copy:
         shutil.copyfileobj(stream, copy)
     return target
 
 
-def _members(file: LogFile, scratch_file: Callable[[], Path]) -> list[LogFile]:
+def _members(file: LogFile, scratch: Callable[[], Path]) -> list[LogFile]:
     """The files in a zip or tar bundle; otherwise the file itself."""
-    start = file.first_bytes()
+    start, packed_bytes = file.first_bytes(), file.path.stat().st_size
     is_zip, is_tar = start.startswith(b"PK\x03\x04"), start[257:262] == b"ustar"
     if not (is_zip or is_tar or start.startswith((b"PAR1", b"SQLite format 3"))):
         return [file]
-    with file.path.open("rb") as packed:
-        is_compressed, packed_bytes = packed.read(len(start)) != start, file.path.stat().st_size
-    if is_compressed:  # These formats are not read from front to back.
-        with file.unpacking(), (path := scratch_file()).open("wb") as copy:
-            copy.writelines(file.unpacked())
-        file = LogFile(path, file.name, file.is_named, packed_share=packed_bytes / path.stat().st_size)
-    if not (is_zip or is_tar):
-        return [file]
     with file.unpacking():
-        streams = _zipped(file) if is_zip else _tarred(file)
-        copies = sorted((name, _copied(stream, scratch_file())) for name, stream in streams if not _is_hidden(name))
-    share = min(1, packed_bytes / (1 + sum(path.stat().st_size for _, path in copies)))
+        with file.path.open("rb") as packed:
+            is_compressed = packed.read(len(start)) != start
+        if is_compressed:  # These formats are not read from front to back.
+            with (path := scratch()).open("wb") as copy:
+                copy.writelines(file.unpacked())
+            file = LogFile(path, file.name, file.is_named, packed_bytes)
+        if not (is_zip or is_tar):
+            return [file]
+        copies = {}
+        for name, stream in _zipped(file) if is_zip else _tarred(file):
+            if not _HIDDEN.search(name):
+                copies[_printable(name)] = _copied(stream, scratch())
     if len(copies) == 1:
-        return [LogFile(copies[0][1], file.name, file.is_named, packed_share=share)]
-    return [LogFile(path, f"{file.name}/{_printable(name)}", False, packed_share=share) for name, path in copies]
+        return [LogFile(copies.popitem()[1], file.name, file.is_named, packed_bytes)]
+    return [LogFile(copies[name], f"{file.name}/{name}", False, packed_bytes) for name in sorted(copies)]
 
 
 def _zipped(file: LogFile) -> Iterator[tuple[str, IO[bytes]]]:

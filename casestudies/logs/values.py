@@ -99,35 +99,26 @@ def as_cells(rows: Iterable[Mapping[str, Any]], names: Iterable[str]) -> dict[st
     return cells
 
 
-def numbers(text: pa.Array, points_may_group: bool = False) -> Floats:
-    """Plain numbers, Slurm's `1.50K`, and a spreadsheet's separators where they have one meaning.
-
-    "1,234" is read as thousands and "1.234" as a decimal. With `points_may_group`, both are unreadable.
-    """
+def numbers(text: pa.Array) -> Floats:
+    """Plain numbers, Slurm's `1.50K`, and a spreadsheet's separators: "1,234" is thousands, and "1.234" a decimal."""
     values = np.full(len(text), np.nan)
-    is_plain = is_given = np.asarray(pc.binary_length(text)) > 0
-    if not is_given.any():
-        return values
+    is_given = np.asarray(pc.binary_length(text)) > 0
     try:
-        if points_may_group:
-            raise pa.ArrowInvalid
         values[is_given] = (text if is_given.all() else text.filter(is_given)).cast(pa.float64())
     except pa.ArrowInvalid:
         is_plain = matches(text, f"^{NUMBER}$")
-        if points_may_group:
-            is_plain = is_plain & ~matches(text, r"^[1-9]\d{0,2}\.\d{3}$")
         values[is_plain] = text.filter(is_plain).cast(pa.float64())
-        values[~is_plain] = each_distinct(text.filter(~is_plain), lambda cell: _spelled_number(cell, points_may_group))
+        values[~is_plain] = each_distinct(text.filter(~is_plain), _spelled_number)
     if (is_infinite := np.isinf(values)).any():
         values[is_infinite] = np.where(matches(text.filter(is_infinite), "(?i)^inf"), np.nan, UNREADABLE)
     return values
 
 
-def _spelled_number(cell: str, points_may_group: bool) -> float:
+def _spelled_number(cell: str) -> float:
     cell = unicodedata.normalize("NFKC", cell).strip().lower()
     if cell in ABSENT or cell in _NO_LIMIT:
         return np.nan
-    if len(cell) > 40 or not cell.isascii() or (points_may_group and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell)):
+    if len(cell) > 40 or not cell.isascii():
         return UNREADABLE
     if match := re.fullmatch(r"(\d+(?:\.\d+)?)([km])", cell):
         return round(float(match[1]) * 1024 ** (1 + (match[2] == "m")))
@@ -139,15 +130,15 @@ def _spelled_number(cell: str, points_may_group: bool) -> float:
     return float(cell) if re.fullmatch(NUMBER, cell) else UNREADABLE
 
 
-def durations(text: pa.Array, unit_seconds: float = 1, points_may_group: bool = False) -> Floats:
+def durations(text: pa.Array, unit_seconds: float = 1) -> Floats:
     """Seconds from `[D-]HH:MM:SS`, `MM:SS`, or a number of units."""
     if not flags(pc.match_substring(text, ":")).any() and not flags(pc.starts_with(text, "P")).any():
-        return numbers(text, points_may_group) * unit_seconds
+        return numbers(text) * unit_seconds
     values, position = distinct(text)
     values = pc.replace_substring_regex(values, _ISO_DURATION, r"\1-\2:\3:\4")
     is_clock = matches(values, _CLOCK)
     seconds = np.empty(len(values))
-    seconds[~is_clock] = numbers(values.filter(~is_clock), points_may_group) * unit_seconds
+    seconds[~is_clock] = numbers(values.filter(~is_clock)) * unit_seconds
     parts = extract(values.filter(is_clock), _CLOCK)
     days, a, b, c, part = (first_known(numbers(parts[name]), np.zeros(1)) for name in ("d", "a", "b", "c", "part"))
     starts_with_hours = ~(equals(parts["third"], "") & equals(parts["d"], ""))

@@ -11,8 +11,7 @@ from casestudies.base.files import replacing
 from casestudies.errors import InputError
 from casestudies.jobs.table import Integers, checked_jobs, whole_numbers
 from casestudies.logs.formats.parquet import write_parquet
-from casestudies.logs.formats.swf import CANCELLED, POSITIONS
-from casestudies.logs.formats.swf_scanner import FIELD_COUNT
+from casestudies.logs.formats.swf import CANCELLED, FIELD_COUNT, POSITIONS
 from casestudies.logs.sources import Source
 from casestudies.logs.text import quoted
 from casestudies.metadata import Metadata

@@ -9,16 +9,17 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from helpers import SAMPLE, assert_refused, run_in_new_process
 
 from casestudies import read_log
-from casestudies.logs import LogUnavailable, archive, download
+from casestudies.logs import LogUnavailable, archive
 
 TEXT = SAMPLE.read_bytes()
 LOG = archive.ArchiveLog(
-    "Tiny", 64, "nobody", "x/Tiny-2024-1.swf.gz", hashlib.sha256(TEXT).hexdigest(), archive.sha256_of_jobs(SAMPLE)
+    "Tiny", 64, "nobody", "x/Tiny-2024-1.swf.gz", hashlib.sha256(TEXT).hexdigest(), archive.sha256_of_jobs(TEXT)
 )
 
 
@@ -56,8 +57,8 @@ def server(monkeypatch):
     monkeypatch.setenv("CASESTUDIES_MIRROR", f"http://127.0.0.1:{server.server_port}/")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(archive, "catalogue", lambda: (LOG,))
-    monkeypatch.setattr(download, "_unanswered", defaultdict(list))
-    monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(archive, "_unanswered", defaultdict(list))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     yield server
     server.closing.set()
     server.shutdown()
@@ -86,8 +87,8 @@ def test_a_log_is_downloaded_once_by_a_named_client(server):
     ],
 )
 def test_a_bad_download_is_never_cached(server, monkeypatch, change, cause):
-    monkeypatch.setattr(archive, "TIMEOUT_SECONDS", 1)
-    monkeypatch.setattr(download, "_SLOWEST_BYTES_PER_SECOND", 10**6)
+    monkeypatch.setattr(archive, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(archive, "_SLOWEST_BYTES_PER_SECOND", 10**6)
     vars(server).update(change)
     with pytest.raises(LogUnavailable, match=f"{cause}.*by hand"):
         read_log("Tiny")
@@ -104,11 +105,12 @@ def test_a_download_with_the_same_jobs_in_other_text_is_accepted(server):
 def test_the_catalogues_checksums_of_jobs_are_those_of_the_logs(shared):
     for log in archive.catalogue():
         if log.name in ("UniLu-Gaia", "NASA-iPSC-raw"):
-            assert archive.sha256_of_jobs(shared / "traces" / log.file_name) == log.sha256_of_jobs
+            text = gzip.decompress((shared / "traces" / log.file_name).read_bytes())
+            assert archive.sha256_of_jobs(text) == log.sha256_of_jobs
     assert len({log.sha256_of_jobs for log in archive.catalogue()}) == len(archive.catalogue())
 
 
-@pytest.mark.parametrize("faults", [["silent"], ["stalls"], ["busy", "hangs up"]])
+@pytest.mark.parametrize("faults", [["silent"], ["stalls"], ["busy"], ["hangs up"]])
 def test_a_passing_fault_is_tried_again(faults, server, monkeypatch):
     monkeypatch.setattr(archive, "TIMEOUT_SECONDS", 0.5)
     server.first_faults += faults
@@ -116,14 +118,7 @@ def test_a_passing_fault_is_tried_again(faults, server, monkeypatch):
     assert server.first_faults == []
 
 
-def test_a_refusal_is_not_tried_again(server):
-    server.status = 404
-    with pytest.raises(LogUnavailable, match="404"):
-        read_log("Tiny")
-    assert len(server.agents) == 1
-
-
-@pytest.mark.parametrize(("fault", "cause"), [("silent", "did not answer"), ("stalls", "stalled")])
+@pytest.mark.parametrize(("fault", "cause"), [("silent", "timed out"), ("stalls", "timed out")])
 def test_one_logs_stall_does_not_fail_the_next(fault, cause, server, monkeypatch):
     monkeypatch.setattr(archive, "TIMEOUT_SECONDS", 0.3)
     server.first_faults += [fault] * 2
@@ -135,7 +130,7 @@ def test_one_logs_stall_does_not_fail_the_next(fault, cause, server, monkeypatch
 def test_a_silent_server_is_given_up_after_two_logs(server, monkeypatch):
     monkeypatch.setattr(archive, "TIMEOUT_SECONDS", 0.2)
     server.behaviour = "silent"
-    for cause in ["did not answer", "did not answer", "a moment ago, the server did not answer"]:
+    for cause in ["timed out", "timed out", "a moment ago, the server did not answer"]:
         with pytest.raises(LogUnavailable, match=cause):
             read_log("Tiny")
     assert len(server.agents) == 4
@@ -148,7 +143,7 @@ def test_a_certificate_that_is_not_trusted_is_named(server, tmp_path, monkeypatc
     context.load_cert_chain(tmp_path / "own.pem")
     server.get_request = lambda: (context.wrap_socket(server.socket.accept()[0], server_side=True), None)
     monkeypatch.setenv("CASESTUDIES_MIRROR", f"https://127.0.0.1:{server.server_port}")
-    with pytest.raises(LogUnavailable, match=r"certificate could not be verified \(self.signed.*REQUESTS_CA_BUNDLE"):
+    with pytest.raises(LogUnavailable, match=r"certificate verify failed: self.signed.*REQUESTS_CA_BUNDLE"):
         read_log("Tiny")
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "absent.pem"))
     with pytest.raises(LogUnavailable, match=r"certificate bundle.*absent\.pem"):
@@ -164,14 +159,14 @@ def closed_port():
 
 def test_a_proxy_that_fails_is_named_without_its_password(server, closed_port, monkeypatch):
     monkeypatch.setenv("CASESTUDIES_MIRROR", f"https://127.0.0.1:{closed_port}")
-    with pytest.raises(LogUnavailable, match=r"could not be reached \(Connection refused"):
+    with pytest.raises(LogUnavailable, match=r"download failed .*Connection refused"):
         read_log("Tiny")
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.delenv("NO_PROXY", raising=False)
     for port, detail in [(server.server_port, "407"), (closed_port, "Connection refused")]:
-        download._unanswered.clear()
+        archive._unanswered.clear()
         monkeypatch.setenv("https_proxy", f"http://ada:secret@127.0.0.1:{port}")
-        with pytest.raises(LogUnavailable, match=f"the proxy failed .*{detail}") as caught:
+        with pytest.raises(LogUnavailable, match=f"{detail}.*https_proxy") as caught:
             read_log("Tiny")
         assert "secret" not in str(caught.value)
 

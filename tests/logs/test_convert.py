@@ -14,7 +14,8 @@ from log_helpers import CASES, T, notes, read, rows, sacct
 
 from casestudies import InputError, job_table, read_log
 from casestudies.estimators import summarize, utilization, wait_statistics, waits
-from casestudies.logs import anonymize, described, reading, write_log
+from casestudies.logs import anonymize, reading, write_log
+from casestudies.logs.formats import parquet
 
 SECRETS = ["zorba", "quux", "hush", "login7"]
 PRIVATE = sacct(
@@ -59,7 +60,7 @@ def test_a_version_1_file_still_opens():
 
 def test_a_later_version_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(described, "VERSION", 2)
+        patch.setattr(parquet, "VERSION", 2)
         write_log(read_log(SAMPLE), tmp_path / "a.parquet")
     with pytest.raises(InputError, match="version 2"):
         read_log(tmp_path / "a.parquet")
@@ -93,6 +94,20 @@ def test_anonymize_leaves_no_name(tmp_path):
     table = pq.read_table(tmp_path / "a.parquet")
     everything = f"{table.to_pydict()} {table.schema.metadata} {(tmp_path / 'a.swf').read_text()}".lower()
     assert [secret for secret in SECRETS if secret in everything] == []
+
+
+def test_notes_keep_their_kinds_and_fields_when_stored_and_anonymized(tmp_path):
+    jobs = read(tmp_path, PRIVATE, "zorba.txt", cache=True)
+    write_log(jobs, tmp_path / "a.parquet")
+    typed = [(note.kind, note.fields) for note in jobs.attrs["notes"]]
+    assert [kind for kind, _ in typed] == ["left_out", "value_unreadable", "several_clusters"]
+    for again in (read_log(tmp_path / "zorba.txt"), read_log(tmp_path / "a.parquet")):
+        assert [(note.kind, note.fields) for note in again.attrs["notes"]] == typed
+        assert anonymize(again).attrs["notes"] == [
+            "Left out (unreadable line): line 5 of .... On line 5, start is ....",
+            "Kept without requested_time, which can't be read: line 4 of .... On line 4, requested_time is ....",
+            "The log spans 2 clusters or sites (...). Choose one with cluster in a site file.",
+        ]
 
 
 def test_the_command(tmp_path):

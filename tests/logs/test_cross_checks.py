@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from log_helpers import FAULTS, T, condor, grid_engine, jobcomp, lsf, notes, pbs, qacct, read, rows, sacct
 
-from casestudies import read_log
+from casestudies import InputError, read_log
 from casestudies.commands.cli import _as_text
 from casestudies.estimators import summarize
 from casestudies.logs import text
@@ -44,6 +44,14 @@ def assert_true(jobs, truth):
     assert jobs[truth.columns].to_numpy().tolist() == truth.to_numpy().tolist()
 
 
+def assert_asks(tmp_path, table, name, unit, seconds):
+    """The reader asks for the column's unit, and is right once it is told."""
+    with pytest.raises(InputError, match=rf'column "{name}".*\[columns\].*{name} = '):
+        read(tmp_path, table.to_csv(index=False))
+    jobs = read(tmp_path, table.to_csv(index=False), columns={name: {"name": name, "unit": unit}})
+    assert jobs[name].tolist() == seconds.tolist()
+
+
 def test_a_consistent_table_gets_no_note(truth, tmp_path):
     assert read(tmp_path, truth.to_csv(index=False)).attrs["notes"] == []
 
@@ -73,7 +81,7 @@ def test_a_stated_unit_is_kept_and_doubted(truth, tmp_path):
     content = truth.assign(requested_time=truth.requested_time // 600).to_csv(index=False)
     jobs = read(tmp_path, content, columns={"requested_time": {"name": "requested_time", "unit": "seconds"}})
     assert jobs.requested_time.max() == 144
-    assert "may not be in seconds" in notes(jobs)
+    assert "far beyond" in notes(jobs)
 
 
 def test_limits_that_a_site_does_not_enforce_stay_seconds(truth, tmp_path):
@@ -93,19 +101,25 @@ def test_the_json_of_pandas(options, truth, tmp_path):
 def test_limits_in_minutes_that_a_site_does_not_enforce_are_not_taken_for_hours(truth, tmp_path):
     truth["runtime"] = truth.requested_time * np.where(truth.index % 3, 0.5, 1.5)
     table = truth[["submit", "runtime", "cores"]].assign(requested_time=truth.requested_time // 60)
-    jobs = read(tmp_path, table.to_csv(index=False))
-    assert (jobs.requested_time.max(), "may not be in seconds" in notes(jobs)) == (1440, True)
+    assert_asks(tmp_path, table, "requested_time", "minutes", truth.requested_time)
 
 
-def test_runtimes_of_many_months_are_milliseconds(truth, tmp_path):
+def test_runtimes_of_many_months_are_asked_about(truth, tmp_path):
     table = truth[["submit", "cores"]].assign(runtime=truth.requested_time * 1000 + 123)
-    jobs = read(tmp_path, table.to_csv(index=False))
-    assert (jobs.runtime.tolist(), "read as milliseconds" in notes(jobs)) == (truth.requested_time.tolist(), True)
+    assert_asks(tmp_path, table, "runtime", "milliseconds", truth.requested_time)
 
 
-def test_milliseconds_that_nothing_confirms_get_a_note(tmp_path):
-    jobs = read(tmp_path, f"submit,runtime,cores\n{T}000,10194,1\n{T}500,7507,1\n")
-    assert (jobs.runtime[0], "Times are in milliseconds" in notes(jobs)) == (10194, True)
+def test_durations_beside_times_in_another_unit_are_asked_about(truth, tmp_path):
+    table = truth[["runtime", "cores"]]
+    assert_asks(tmp_path, table.assign(submit=truth.submit * 1000), "runtime", "seconds", truth.runtime)
+    table = table.assign(submit=truth.submit / 86400 + 25569)
+    assert read(tmp_path, table.to_csv(index=False)).runtime.tolist() == truth.runtime.tolist()
+    assert_asks(tmp_path, table.assign(runtime=truth.runtime / 86400), "runtime", "days", truth.runtime)
+
+
+def test_limits_that_most_jobs_outrun_are_asked_about(truth, tmp_path):
+    table = truth.assign(requested_time=np.where(truth.index % 2, 1, 10**6))
+    assert_asks(tmp_path, table, "requested_time", "seconds", table.requested_time)
 
 
 @pytest.mark.parametrize(("delimiter", "mark"), [(";", "."), (";", ","), (",", "."), ("|", ","), ("\t", " ")])
@@ -177,7 +191,7 @@ def test_a_wild_row_is_named_in_every_format(kind, tmp_path, monkeypatch):
 def test_an_odd_row_that_could_be_true_is_kept_and_named(odd, cause, tmp_path):
     jobs = read(tmp_path, sacct({}, {}, {}, odd, {}, {}))
     assert len(jobs) == 6
-    assert notes(jobs).startswith('Kept, but check: line 5 of "log" (job "4"), whose ')
+    assert notes(jobs).startswith('Kept, but check: line 5 of "log", whose ')
     assert cause in notes(jobs)
 
 
@@ -188,7 +202,7 @@ def test_a_wide_job_that_the_machine_holds_is_not_odd(tmp_path):
 def test_several_wild_rows_in_the_second_of_two_files(tmp_path):
     (tmp_path / "a").write_text(sacct(*[{}] * 10))
     (tmp_path / "b").write_text(sacct({"Submit": 1}, {"Submit": 3600 - T}, {"Submit": 1}, {"Submit": 7200 - T}))
-    assert 'line 3 of "b" (job "2"), line 5 of "b" (job "4")' in notes(read_log(tmp_path))
+    assert 'line 3, 5 of "b"' in notes(read_log(tmp_path))
 
 
 @pytest.mark.parametrize("block_bytes", [70, 4096])
@@ -248,7 +262,7 @@ def test_times_in_milliseconds_leave_limits_in_seconds(short_jobs, tmp_path):
 def test_runtimes_and_limits_both_in_minutes(short_jobs, tmp_path):
     table = short_jobs.assign(runtime=2, requested_time=short_jobs.requested_time // 60)
     assert_true(read(tmp_path, table.to_csv(index=False)), short_jobs)
-    assert "suggest minutes" in notes(read(tmp_path, table.drop(columns="end").to_csv(index=False)))
+    assert_asks(tmp_path, table.drop(columns="end"), "requested_time", "minutes", short_jobs.requested_time)
 
 
 def test_limits_in_days(truth, tmp_path):
@@ -273,10 +287,9 @@ def test_an_end_and_a_runtime_give_the_start(tmp_path):
     assert (rows(jobs, "wait runtime"), jobs.attrs["skipped"]) == ([[10, 100]], {"still running": 1})
 
 
-def test_some_runs_of_months_among_short_ones_stay_seconds(truth, tmp_path):
+def test_some_runs_of_months_among_short_ones_are_asked_about(truth, tmp_path):
     truth.loc[::5, "runtime"] = 120 * 86400 + 7
-    jobs = read(tmp_path, truth[["submit", "runtime", "cores"]].to_csv(index=False))
-    assert (jobs.runtime.tolist(), "may be milliseconds" in notes(jobs)) == (truth.runtime.tolist(), True)
+    assert_asks(tmp_path, truth[["submit", "runtime", "cores"]], "runtime", "seconds", truth.runtime)
 
 
 @pytest.mark.parametrize("wild", [{"Submit": 3601 - T}, {"AllocCPUS": 10**9}])

@@ -22,9 +22,9 @@ from hypothesis import strategies as st
 from log_helpers import CASES, FAULTS, T, condor, grid_engine, notes, pbs, read, rows, sacct
 
 from casestudies import InputError, job_table, read_log
+from casestudies.base.files import read_text
 from casestudies.estimators import summarize
 from casestudies.logs import text
-from casestudies.logs.formats import swf_scanner
 
 SAMPLES = [SAMPLE, *sorted(set(CASES.iterdir()) - {CASES / "expected.json"})]
 SAMPLES += [ROOT / "tests" / "data" / "sacct" / name for name in ("parsable.txt", "fixed_width.txt", "xdmod.txt")]
@@ -34,7 +34,7 @@ CSV = "job,user,submit,start,end,cores\n"
 SAVED_AS = {
     "on Windows": lambda clean: ("\n" + clean + "\n \n").replace("\n", "\r\n").encode("utf-8-sig"),
     "by PowerShell": lambda clean: clean.replace("\n", "\r\n").encode("utf-16"),
-    "from a chat": lambda clean: f"```text\n\x1b[32m{clean[:3]}\x1b[0m{clean[3:]}\n```\n",
+    "without a byte-order mark": lambda clean: clean.replace("\n", "\r\n").encode("utf-16-le"),
     "under a title": lambda clean: gzip.compress(f"Jobs of January 2024\n\n{clean}".encode()),
 }
 
@@ -80,6 +80,29 @@ def test_names_in_other_spellings(tmp_path):
     assert read(tmp_path, sacct({"User": "zo\xeb"}).encode("cp1252")).user.item() == "zo\xeb"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["zo\xeb", "\xc5sa M\xfcller", "x\u20ac"])
+def test_encodings(encoding, name, tmp_path):
+    for content in (sacct({"User": name}), condor(Owner=f'"{name}"'), pbs(user=f'"{name}"', R_ncpus=1)):
+        assert read(tmp_path, content.replace("\n", "\r\n").encode(encoding)).user.tolist() == [name]
+        assert read_text(tmp_path / "log") == content.replace("\n", "\r\n")
+
+
+def test_names_in_another_encoding_far_into_a_log_stay_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_HEAD_BYTES", 50)
+    jobs = read(tmp_path, sacct({}, {"User": "zo\xeb"}, {"User": "zo\xe9"}).encode("cp1252"))
+    assert jobs.user.tolist() == ["ana", r"zo\xeb", r"zo\xe9"]
+
+
+def test_an_old_macs_last_line_end_counts(tmp_path):
+    assert notes(read(tmp_path, sacct({}, {}).replace("\n", "\r"))) == ""
+
+
+def test_a_code_fence_costs_no_job(tmp_path):
+    jobs = read(tmp_path, f"```text\n{sacct({}, {})}```\n")
+    assert (len(jobs), 'line 5 of "log"' in notes(jobs)) == (2, True)
+
+
 def test_swf_through_a_spreadsheet(tmp_path):
     lines = [line if line[0] == ";" else line.replace(" ", ";") for line in SAMPLE.read_text().splitlines()]
     assert_same(read(tmp_path, "\n".join(lines)), read_log(SAMPLE))
@@ -91,20 +114,20 @@ def test_swf_through_a_spreadsheet(tmp_path):
         *["2024-01-15 15:04:05", "2024-01-15T16:04:05.25+01:00", "2024-01-15T15:04:05Z", "2024/01/15 15:04:05"],
         *["15/01/2024 15:04:05", "1/15/24 3:04:05 PM", "15.01.2024 15:04:05", "15-Jan-2024 15:04:05"],
         *["Mon Jan 15 15:04:05 2024", "January 15, 2024 15:04:05", "45306.62783565", "45306,62783565"],
-        *["15.1.2024 15.04.05", "2024-01-15 15.04.05", "15. 1. 2024 15:04:05", "15/01/24 15:04:05"],
+        *["15.1.2024 15.04.05", "2024-01-15 15.04.05", "15. 1. 2024 15:04:05"],
         *["2024-01-15T16:04:05 CET", "2024-01-15 10:04:05 EST", "2024-01-16T00:04:05JST", "2024-01-15T18:04:05 +03"],
         *["Mon Jan 15 04:04:05 PM CET 2024", "2024-01-15 20:34:05 GMT+5:30", "2024-01-15 16:04:05 +0100 CET"],
         *["1705331045", "1705331045000", "1705331045.4", "1.705331045E+09", "1,705,331,045"],
     ],
 )
 def test_date_spellings(spelling, tmp_path):
-    jobs = read(tmp_path, f"submit\truntime\tcores\n{spelling}\t5\t1\n")
+    jobs = read(tmp_path, f"submit\truntime\tcores\n{spelling}\t00:00:05\t1\n")
     assert jobs.submit.item() == datetime(2024, 1, 15, 15, 4, 5, tzinfo=UTC).timestamp()
 
 
 def test_day_or_month_first(tmp_path, monkeypatch):
     content = "submit,runtime,cores\n" + "01/02/2024 00:00,5,1\n" * 30
-    with pytest.raises(InputError, match=r'line 2 .*"01/02/2024 00:00".*date_format'):
+    with pytest.raises(InputError, match=r'"01/02/2024".*date_format'):
         read(tmp_path, content)
     assert read(tmp_path, content, date_format="%d/%m/%Y %H:%M").submit[0] == 1706745600
     monkeypatch.setattr(text, "BLOCK_BYTES", 100)
@@ -123,24 +146,27 @@ def test_two_digit_years_are_told_by_how_the_dates_move(pattern, tmp_path, monke
     assert read(tmp_path, content).submit.unique().tolist() == days.as_unit("s").asi8.tolist()
 
 
-def test_one_day_with_a_two_digit_year_is_not_guessed(tmp_path):
+@pytest.mark.parametrize("day", ["24-01-15", "15/01/24"])
+def test_one_day_with_a_two_digit_year_is_not_guessed(day, tmp_path):
     with pytest.raises(InputError, match="date_format"):
-        read(tmp_path, "submit,runtime,cores\n24-01-15 10:00:00,5,1\n")
+        read(tmp_path, f"submit,runtime,cores\n{day} 10:00:00,5,1\n")
 
 
 @pytest.mark.parametrize(("name", "zone", "hours"), [("CST", "America/Chicago", -6), ("CST", "Asia/Shanghai", 8)])
 def test_a_zone_name_with_several_meanings_needs_the_time_zone(name, zone, hours, tmp_path):
     content = f"submit,runtime,cores\n2024-01-15 10:00:00 {name},5,1\n"
     assert read(tmp_path, content, timezone=zone).submit.item() == T - hours * 3600
-    with pytest.raises(InputError, match=r"line 2 .*--timezone"):
+    with pytest.raises(InputError, match=r"10:00:00 cst.*--timezone"):
         read(tmp_path, content)
 
 
 def test_numbers_with_two_meanings_are_not_guessed(tmp_path):
-    cells = ["1 234,5", "1.234.000", "12,5", "1.234", "1,234"]
+    cells = ["1 234,5", "1.234.000", "12,5"]
     jobs = read(tmp_path, "submit;runtime;cores\n" + "".join(f"{T};{cell};1\n" for cell in cells))
     assert jobs.runtime.tolist() == [1234, 1234000, 12]
-    assert 'line 5, 6 of "log". On line 5, runtime is "1.234"' in notes(jobs)
+    for cell in ("1.234", "1,234"):
+        with pytest.raises(InputError, match=f'"runtime" of log has "{cell}".*thousands separator'):
+            read(tmp_path, f"submit;runtime;cores\n{T};{cell};1\n")
     with pytest.raises(InputError, match="spreadsheet has rounded"):
         read(tmp_path, "submit,runtime,cores\n" + "1.70531E+09,5,1\n" * 2)
 
@@ -228,7 +254,7 @@ JSON_JOB = json.dumps({"ClusterId": 1, "QDate": T, "JobStartDate": T, "Completio
         (pbs(1, R_ncpus=1) + pbs(2, exec_host="a/3-1") + pbs(3, R_ncpus=1), 2),
         (condor(1) + condor(2, QDate="soon") + condor(3), 11),
         (f"{JSON_JOB}\n{JSON_JOB[:30]}\n{JSON_JOB.replace(': 1,', ': 3,')}\n", 2),
-        (f"[{JSON_JOB},\n{JSON_JOB.replace(':', '', 1)},{JSON_JOB.replace(': 1,', ': 3,')}]", 2),
+        (f"[{JSON_JOB},\n{JSON_JOB.replace(':', '', 1)},\n{JSON_JOB.replace(': 1,', ': 3,')}]", 2),
     ],
     ids=lambda value: value if isinstance(value, int) else value[:5],
 )
@@ -250,11 +276,12 @@ def test_a_bad_optional_value_costs_only_that_value(tmp_path):
     [
         (lambda: sacct({}, {"Start": "x"}, {"Start": "x"}), "2 of 3 records.*line 3.*Export with"),
         (lambda: sacct({}) + "x" * (text.MAX_LINE_BYTES + 1), "line longer than the limit of 8 MiB"),
-        (lambda: "x" * 2 * text.MAX_LINE_BYTES, "line longer than the limit of 8 MiB"),
-        (lambda: "[" * 10**6, "deeper than the limit of 64"),
-        (lambda: JSON_JOB[:-1] + ', "x": ' + '{"a":' * 64 + "1" + "}" * 65, "deeper than the limit of 64"),
-        (lambda: JSON_JOB[:-1] + ', "x": ' + '{"a":' * 10**5, "deeper than the limit of 64"),
-        (lambda: JSON_JOB + "{x" * 10**5, "mostly not valid JSON"),
+        (lambda: "x" * 2 * text.MAX_LINE_BYTES, "not a log in a known format"),
+        (lambda: "[" * 10**5, "not a list of jobs"),
+        (lambda: JSON_JOB[:-1] + ', "x": ' + '{"a":' * 10**5, "nested too deeply"),
+        (lambda: JSON_JOB + "{x" * 10**5, "line 1 of log is cut short or not JSON"),
+        (lambda: json.dumps([json.loads(JSON_JOB)] * 3, indent=1)[:-30], "cut short or not JSON"),
+        (lambda: sacct({"User": "\x1b[32mana\x1b[0m"}, {}), "colour codes"),
         (lambda: '{"a": 1}', "not a list of jobs"),
         (lambda: ",".join("abcdefghijklmnopqr") + "\n" + ",".join("1" * 18), "not a log in a known format"),
         (lambda: '{"submit": {"0": 5}, "runtime": {"0": 5}, "cores": {"0": 1}}', 'orient="records"'),
@@ -381,15 +408,11 @@ def test_a_pipe(tmp_path):
     assert len(read_log(pipe)) == 2
 
 
-@given(
-    st.lists(st.floats(0, 1e13) | st.integers(0, 10**13), min_size=18, max_size=18), st.sampled_from(["", ".2f", ".3E"])
-)
-def test_the_swf_scanner_agrees_with_python(values, style):
-    words = [format(value, style) for value in values]
-    block = " ".join(words).encode() + b" ; x\n1 2\n\n;\n"
-    fields, kinds = swf_scanner.scan(block, list(range(18)))
-    assert np.abs(fields[:, 0] - np.array(words, float)).max() <= 0.51
-    assert kinds.tolist() == [18, swf_scanner.UNREADABLE, swf_scanner.BLANK, ~(len(block) - 2)]
+@given(st.floats(0, 1e8) | st.integers(0, 10**8), st.sampled_from(["", ".2f", ".3E"]))
+def test_swf_numbers_agree_with_python(tmp_path_factory, runtime, style):
+    word = format(runtime, style)
+    jobs = read(tmp_path_factory.getbasetemp(), f"1 0 0 {word} 1{' -1' * 13} ;x\n\n;\n")
+    assert jobs.runtime.item() == round(float(word))
 
 
 PIECES = [

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from log_helpers import FAULTS, T, condor, grid_engine, notes, pbs, read, rows, sacct
 
-from casestudies import read_log
+from casestudies import InputError, read_log
 from casestudies.commands.cli import _as_text
 from casestudies.estimators import summarize
 from casestudies.logs import text, write_log
@@ -48,8 +48,8 @@ def test_slurm(columns, name, expected, tmp_path):
 
 
 def test_memory_between_semicolons_is_not_guessed(tmp_path):
-    jobs = read(tmp_path, f"submit;runtime;cores;memory_mb\n{T};5;1;4.000\n{T};5;1;500\n")
-    assert (rows(jobs, "memory_mb"), "thousands separator" in notes(jobs)) == ([[None], [500]], True)
+    with pytest.raises(InputError, match="thousands separator"):
+        read(tmp_path, f"submit;runtime;cores;memory_mb\n{T};5;1;4.000\n{T};5;1;500\n")
 
 
 def test_the_documented_command_reads_whole(tmp_path):

@@ -176,7 +176,7 @@ def test_options_override_the_site_file_which_overrides_the_header(tmp_path):
     site.write_text('cores = 10\ntimezone = "Asia/Tokyo"\n')
     jobs = read_log(SAMPLE, site=site, cores=20)
     assert (jobs.attrs["cores"], jobs.attrs["timezone"]) == (20, "Asia/Tokyo")
-    for text, cause in [("core = 1", "Did you mean 'cores'"), ("cores = ", "not valid TOML"), ("timezone = 3", "zone")]:
+    for text, cause in [("core = 1", "`core`"), ("cores = ", "not valid TOML"), ("timezone = 3", "zone")]:
         site.write_text(text)
         with pytest.raises(InputError, match=cause):
             read_log(SAMPLE, site=site)

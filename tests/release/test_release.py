@@ -16,7 +16,8 @@ from stored import VERSION_1, lost
 from casestudies import InputError
 from casestudies.base.guard import Guard
 from casestudies.commands.publishing import publish
-from casestudies.logs import described, site_file
+from casestudies.logs import site_file
+from casestudies.logs.formats import parquet
 from casestudies.presentation import Outputs, RealLogs, real_logs
 from casestudies.presentation.provenance import read_record
 
@@ -90,8 +91,8 @@ def test_every_stored_result_of_the_release_opens_whole(released, monkeypatch, t
 
 
 def test_a_stored_file_that_opens_in_part_or_not_at_all_is_noticed(monkeypatch, tmp_path):
-    whole = described._column
-    monkeypatch.setattr(described, "_column", lambda values, *rest: whole(values[::-1], *rest))
+    whole = parquet._column
+    monkeypatch.setattr(parquet, "_column", lambda values, *rest: whole(values[::-1], *rest))
     assert "/columns/gpus/values" in lost(CONTENTS["every_column.parquet"], stored.parquet_log("every_column.parquet"))
     monkeypatch.setattr(site_file, "unix_seconds", lambda day, timezone: 0)
     assert lost(CONTENTS["site.toml"], stored.log_with_site_file()) == ["/attrs/capacity/buy-in"]

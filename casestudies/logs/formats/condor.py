@@ -1,7 +1,6 @@
 """HTCondor's job history: `Name = value` lines, or JSON. Expressions are never evaluated."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,9 @@ import pyarrow.compute as pc
 
 from casestudies.base.clock import HOUR
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import Fields
+from casestudies.logs.fields import Fields, pairs_by_line, whole_records
 from casestudies.logs.formats.json_records import json_batches
-from casestudies.logs.formats.pairs import pairs_by_line, whole_records
-from casestudies.logs.runs import (
-    LAST_SECOND,
-    NEVER_STARTED,
-    OTHER_EVENT,
-    STILL_RUNNING,
-    TASKS_PER_JOB,
-    UNREADABLE_LINE,
-    Reading,
-    rank,
-)
+from casestudies.logs.runs import LAST_SECOND, NEVER_STARTED, OTHER_EVENT, STILL_RUNNING, TASKS_PER_JOB, Reading, rank
 from casestudies.logs.text import Lines
 from casestudies.logs.values import (
     Batches,
@@ -60,21 +49,18 @@ _OTHER_BANNER = r"^\*\*\* (?:SPAWN|INPUT|OUTPUT|CHECKPOINT|COMMON|TRANSFER) "
 
 def read_long(reading: Reading, has_banners: bool) -> None:
     """A history file has a banner after each job, and `condor_history -long` a blank line."""
-    _read(reading, _long_batches(reading, has_banners))
+    lines = reading.file.lines(keep_blank=True)
+    blocks = whole_records(reading, lines, lambda text: np.append(False, _ends_record(text, has_banners)))
+    _read(reading, (_records(reading, block, has_banners) for block in blocks))
 
 
 def read_json(reading: Reading) -> None:
-    batches = json_batches(reading, False, lambda record: bool(_flatten(record)), _flatten, _NAMES)
+    batches = json_batches(reading, _flatten, _NAMES)
     _read(reading, ((lines, as_cells(records, _NAMES)) for lines, records in batches))
 
 
 def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for key, value in record.items() if (name := key.lower()) in _NAME_SET}
-
-
-def _long_batches(reading: Reading, has_banners: bool) -> Batches:
-    blocks = whole_records(reading, partial(_ends_record, has_banners=has_banners), "a blank line or a *** banner")
-    return (_records(reading, lines, has_banners) for lines in blocks)
 
 
 def _ends_record(text: pa.Array, has_banners: bool) -> np.ndarray:
@@ -100,14 +86,8 @@ def _records(reading: Reading, lines: Lines, has_banners: bool) -> tuple[Integer
 
 def _read(reading: Reading, batches: Batches) -> None:
     reading.format, reading.advice = "htcondor", "Export with: condor_history -long"
-    earlier_core_seconds = 0.0
-    for lines, cells in batches:
-        earlier_core_seconds += _add(reading, lines, cells)
-    if earlier_core_seconds:
-        reading.count(
-            "Jobs that restarted count as their last run. Their earlier runs, about {:,} core-hours, are left out.",
-            np.ceil(earlier_core_seconds / HOUR),
-        )
+    earlier_core_seconds = sum(_add(reading, lines, cells) for lines, cells in batches)
+    reading.count("earlier_runs", np.ceil(earlier_core_seconds / HOUR))
     # Every job has a cluster, but only one with several jobs is an array.
     clusters = reading.store.numbers("array_id")[reading.first_row :]
     has_later_jobs = clusters[reading.store.numbers("rank")[reading.first_row :] % TASKS_PER_JOB > 0]
@@ -171,7 +151,7 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> float:
     is_other |= ~equals(cells["transferclass"], "") & equals(cells["qdate"], "")
     reading.skip(OTHER_EVENT, is_other)
     is_fragment = ~is_other & (np.isnan(cluster) | equals(cells["qdate"], ""))
-    reading.reject(lines[is_fragment], UNREADABLE_LINE, "A job needs ClusterId and QDate.")
+    reading.reject(lines[is_fragment], example="A job needs ClusterId and QDate.")
     is_job = ~is_other & ~is_fragment
     rules = {
         "ran outside the pool": np.isin(ad["jobuniverse"], _OUTSIDE_THE_POOL),
@@ -179,7 +159,7 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> float:
         STILL_RUNNING: ~has_left & ~is_epoch,
     }
     ran = is_job & ~np.any(list(rules.values()), axis=0)
-    reading.count("{:,} jobs give no number of CPUs, and count as one core, HTCondor's default.", ran & asks_nothing)
+    reading.count("one_core_assumed", ran & asks_nothing)
     texts = {"submit": cells["qdate"], "start": cells["jobcurrentstartdate"], "end": cells["completiondate"]}
     reading.add(lines, columns, rules, texts, among=is_job)
     earlier = np.clip(total - runtime, 0, None) * cores

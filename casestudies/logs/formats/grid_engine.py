@@ -1,4 +1,4 @@
-"""Grid Engine's accounting file: fields between colons, or a JSON object a line."""
+"""Grid Engine's accounting: fields between colons, a JSON object a line, or what `qacct -j` prints."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casestudies.base.clock import MINUTE
+from casestudies.base.clock import HOUR, MINUTE
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import Fields
+from casestudies.logs.fields import Fields, host_lists, pairs_by_line, whole_records
 from casestudies.logs.formats.json_records import json_batches
-from casestudies.logs.resources import host_lists
 from casestudies.logs.runs import NEVER_STARTED, Reading, rank
+from casestudies.logs.times import Clock
 from casestudies.logs.values import (
     MEGABYTES_PER_BYTE,
     NUMBER,
@@ -64,22 +64,33 @@ _GPUS = r"(?i)[ ,](?:n?gpus?|num_gpus?|gpu_cards?|nvidia_gpus?|cuda)=(?P<value>[
 _FEATURE = r"[ ,]((?!(?:q|qname|h_rt|[hs]_\w+)=)\w+=(?!FALSE|false|INFINITY)[A-Za-z*][^ ,]*)"
 _KILLED_AT_A_LIMIT = 37  # Of runtime, CPU time or memory.
 _NEVER_RAN = [26, 27, 28]
+_QACCT_TIMES = {"submit": "qsub_time", "start": "start_time", "end": "end_time"}
+_RENAMED = {"jobnumber": "job_number", "taskid": "task_number", "qsub_time": "submission_time"}
+_QACCT_KEYS = [
+    *["qname", "hostname", "group", "owner", "project", "account", "jobnumber", "taskid", "pe_taskid"],
+    *["granted_pe", "slots", "failed", "exit_status", "ru_wallclock", "maxvmem", "category", "hard_resources"],
+    *_QACCT_TIMES.values(),
+]
+
+
+def read_qacct(reading: Reading) -> None:
+    """It prints a line for each name and value, and a rule of `=` above each job."""
+    _read(reading, _qacct_batches(reading))
 
 
 def read_colons(reading: Reading) -> None:
     reading.saw_columns([*_USED, *_IGNORED], _USED)
-    read_runs(reading, _colon_batches(reading))
+    _read(reading, _colon_batches(reading))
 
 
 def read_json(reading: Reading) -> None:
-    batches = json_batches(reading, False, lambda record: "job_number" in record, _flatten, [*_USED, "pe_task_id"])
-    read_runs(reading, ((lines, as_cells(records, _USED)) for lines, records in batches))
+    batches = json_batches(reading, _flatten, [*_USED, "pe_task_id"])
+    _read(reading, ((lines, as_cells(records, _USED)) for lines, records in batches))
 
 
 def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {key: value for key, value in record.items() if key != "usage"}
-    flat.setdefault("pe_taskid", record.get("pe_task_id"))  # The code writes one name, the manual gives the other.
-    return flat
+    # The code writes one name for a parallel task, and the manual gives the other.
+    return {"pe_taskid": record.get("pe_task_id"), **record, "usage": None} if "job_number" in record else {}
 
 
 def _colon_batches(reading: Reading) -> Batches:
@@ -132,7 +143,51 @@ def _is_pe_task(fields: Fields, position: Integers, rows: Integers) -> Flags:
     return (equals(values, "NONE") | is_named)[at]
 
 
-def read_runs(reading: Reading, batches: Batches) -> None:
+def _is_rule(text: pa.Array) -> Flags:
+    return flags(pc.starts_with(pc.ascii_ltrim_whitespace(text), "=========="))
+
+
+def _qacct_batches(reading: Reading) -> Batches:
+    clock = Clock(reading, first="month")  # Univa's order. The others name the month, or put the year first.
+    for lines in whole_records(reading, reading.file.lines(), _is_rule):
+        text = pc.ascii_ltrim_whitespace(pc.replace_substring(lines.text, "\t", " "))
+        sides, is_rule = Fields(text, " ", max_splits=1), _is_rule(text)
+        # The totals under the last job have capitals and numbers.
+        starts, pairs = pairs_by_line(lines, sides, matches(text, r"^[a-z_]+(?: |$)"), is_rule)
+        cells = {key: pc.ascii_trim_whitespace(text) for key, text in pairs.columns(reading, _QACCT_KEYS).items()}
+        is_job = ~equals(cells["jobnumber"], "") & ~equals(cells["end_time"], "") & ~pairs.repeats("jobnumber")
+        reading.reject(starts[~is_job], example="A job needs jobnumber and its times, under a line of = signs.")
+        cells = {key: text.filter(is_job) for key, text in cells.items()}
+        yield starts[is_job], _as_in_accounting(cells) | _unix_times(clock, cells)
+
+
+def _as_in_accounting(cells: Cells) -> dict[str, pa.Array]:
+    renamed = {_RENAMED.get(key, key): text for key, text in cells.items()}
+    for key in ("failed", "exit_status"):  # An explanation may follow the code.
+        renamed[key] = relabel(cells[key], lambda text: text.replace(":", " ").partition(" ")[0])
+    requests = pc.binary_join_element_wise("-l", cells["hard_resources"], " ")
+    renamed["category"] = pc.if_else(equals(cells["category"], "", "NONE"), requests, cells["category"])
+    return renamed
+
+
+def _unix_times(clock: Clock, cells: Cells) -> dict[str, pa.Array]:
+    wallclock = numbers(pc.ascii_rtrim(cells["ru_wallclock"], "s"))
+    texts = {name: pc.if_else(equals(cells[key], "-/-"), "", cells[key]) for name, key in _QACCT_TIMES.items()}
+    moments = clock.moments(texts, lambda: wallclock)
+    # Without the right time zone, a run across a change of the clocks is an hour off.
+    error = moments["end"] - moments["start"] - wallclock
+    moments["end"] -= np.where((abs(abs(error) - HOUR) < 2) & (wallclock > 0), np.sign(error) * HOUR, 0)
+    return {
+        _RENAMED.get(key, key): pc.if_else(
+            np.isinf(moments[name]),
+            texts[name],
+            pa.array(np.nan_to_num(moments[name], posinf=0).astype(int)).cast("str"),
+        )
+        for name, key in _QACCT_TIMES.items()
+    }
+
+
+def _read(reading: Reading, batches: Batches) -> None:
     """`batches` has the fields under their names in the accounting file."""
     reading.format, reading.advice = "grid-engine", _ADVICE
     tasks = []

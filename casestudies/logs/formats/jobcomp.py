@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import pyarrow.compute as pc
 
-from casestudies.logs.fields import unbroken
+from casestudies.logs.fields import pairs_on_lines, unbroken
 from casestudies.logs.formats import slurm
-from casestudies.logs.formats.pairs import pairs_on_lines
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
 from casestudies.logs.values import Batches, Cells, equals, flags, matches, relabel
@@ -43,7 +42,7 @@ def read_jobcomp(reading: Reading) -> None:
     header = list(_AS_IN_SACCT)
 
     def batches(wanted: Mapping[str, int]) -> Batches:
-        for lines in unbroken(reading.file.lines(), r"^\s*JobId=\d", " JobState=", lambda states: states == 0):
+        for lines in unbroken(reading, r"^\s*JobId=\d", " JobState=", lambda states: states == 0):
             is_record = matches(lines.text, RECORD) & (pc.count_substring(lines.text, " JobState=").to_numpy() > 0)
             is_record &= ~matches(lines.text, r"\SJobId=\d+ UserId=|\S JobId=\d+ UserId=")  # Two run together.
             reading.reject(lines.numbers[~is_record])

@@ -1,135 +1,99 @@
 """The job objects of a JSON file, one at a time: from a list, from under the key "jobs", or a line each."""
 
-import codecs
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
-from casestudies.logs.runs import Reading
+from casestudies.logs.columns import recognise
+from casestudies.logs.formats import slurm
+from casestudies.logs.formats.table import read_table
+from casestudies.logs.runs import NotALog, Reading
+from casestudies.logs.values import Batches, as_cells
 
-MAX_DEPTH = 64
-MAX_RECORD_CHARACTERS = 64 * 2**20
-_PIECE = 2**16
+_MAX_RECORD_CHARACTERS = 64 * 2**20
 _BATCH_RECORDS = 10_000
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda text: text.removesuffix(".0"), parse_constant=str)
-_JOB_LIST = re.compile(r'"jobs"\s*:\s*\[')
-_OBJECT = re.compile(r"\{")
-_NEXT = re.compile(r"[^\s,\[]")
+JOB_LIST = re.compile(r'"jobs"\s*:\s*\[')
+_NEXT, _LINE_END = re.compile(r"[^\s,\[]"), re.compile(r"\n")
 
 Record = dict[str, Any]
 
 
-class _Cursor:
-    """A place in a file's text, with only the text near it in memory."""
-
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        pieces = (piece[at : at + _PIECE] for piece in reading.file.pieces() for at in range(0, len(piece), _PIECE))
-        self._pieces = codecs.iterdecode(pieces, "utf-8")
-        self.text, self.at, self.line = "", 0, 1
-
-    def move(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
-
-    def _extend(self) -> bool:
-        """Double what lies ahead, so that a long record is decoded only a few times."""
-        more = "".join(islice(self._pieces, 1 + (len(self.text) - self.at) // _PIECE))
-        if more:
-            self.text, self.at = self.text[self.at :] + more, 0
-        return bool(more)
-
-    def find(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        while not (match := pattern.search(self.text, self.at)):
-            self.move(max(self.at, len(self.text) - 100))
-            if not self._extend():
-                return None
-        self.move(match.start())
-        return match
-
-    def decode(self) -> Record | None:
-        """The object that starts here. If it is broken, None, and the place moves on by one."""
-        while True:
-            try:
-                record, end = _DECODER.raw_decode(self.text, self.at)
+def _records(reading: Reading, is_wrapped: bool) -> Iterator[tuple[int, Record]]:
+    """Each object with its line. Only the text near it is in memory, since an export can have gigabytes."""
+    pieces, text, at, line = reading.file.pieces(2**18), "\n", 1, 1
+    wanted = JOB_LIST if is_wrapped else _NEXT
+    while True:
+        match = wanted.search(text, at)
+        start = match.start() if match else max(at, len(text) - 100)
+        line, at = line + text.count("\n", at, start), start
+        if match and (wanted is not _NEXT or match[0] == "]"):
+            line, at = line + match[0].count("\n"), match.end()
+            wanted = JOB_LIST if is_wrapped and wanted is _NEXT else _NEXT  # Another export may follow this one.
+            continue
+        try:
+            record, end = _DECODER.raw_decode(text, at if match else len(text))
+        except json.JSONDecodeError as error:
+            may_be_cut = error.pos > len(text) - 16 or error.msg.startswith("Unterminated")
+            if may_be_cut and len(text) - at < _MAX_RECORD_CHARACTERS and (more := next(pieces, "")):
+                text, at = text[at - 1 :] + more, 1
+                continue
+            if not match:
                 break
-            except RecursionError:
-                raise self.beyond(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
-            except json.JSONDecodeError as error:
-                is_cut = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated")
-                if is_cut and len(self.text) - self.at > MAX_RECORD_CHARACTERS:
-                    raise self.beyond(f"longer than the limit of {MAX_RECORD_CHARACTERS >> 20} MiB") from None
-                if not (is_cut and self._extend()):
-                    self.move(self.at + 1)
-                    return None
-        if sum(self.text.count(bracket, self.at, end) for bracket in "[{") > MAX_DEPTH and _is_too_deep(record):
-            raise self.beyond(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        self.move(end)
-        return record
-
-    def beyond(self, limit: str) -> InputError:
-        return InputError(f"the JSON record at line {self.line} of {self._reading.file.name} is {limit}")
-
-
-def _is_too_deep(record: Record) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_DEPTH):
-        inner = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
-        if not (level := [item for item in inner if type(item) in (dict, list)]):
-            return False
-    return True
-
-
-def _records(reading: Reading, is_wrapped: bool, is_job: Callable[[Record], bool]) -> Iterator[tuple[int, Record]]:
-    cursor = _Cursor(reading)
-    is_outside, is_lost, failures_left = is_wrapped, False, 1000
-    while match := cursor.find(_JOB_LIST if is_outside else _OBJECT if is_lost else _NEXT):
-        line = cursor.line
-        if is_outside or match[0] == "]":
-            is_outside = is_wrapped and not is_outside  # Another export may follow this one.
-            cursor.move(match.end())
-            continue
-        record = cursor.decode() if match[0] == "{" else None
-        if record is not None and is_job(record):
-            is_lost, failures_left = False, failures_left + 20
-            yield line, record
-            continue
-        # After a fault, the objects within the broken record pass unseen, unless they start a line.
-        if not is_lost or _starts_line(match):
+            # The next record can be found only if each has a line of its own.
+            if text[at - 1] != "\n":
+                raise InputError(f"line {line} of {reading.file.name} is cut short or not JSON: {error.msg}") from None
             reading.reject([line])
-        is_lost, failures_left = True, failures_left - (record is None)
-        if failures_left < 0:
-            raise InputError(f"{reading.file.name} is mostly not valid JSON, up to line {line}. {reading.advice}")
-    if is_wrapped and not is_outside and not is_lost:
-        reading.note("The list of jobs is never closed, so the file may be truncated.")
-
-
-def _starts_line(match: re.Match[str]) -> bool:
-    return match[0] == "{" and match.string[match.start() - 1 : match.start()] == "\n"
+            reading.require_mostly_readable(so_far=True)
+            wanted = _LINE_END
+            continue
+        except RecursionError:
+            raise InputError(f"the JSON at line {line} of {reading.file.name} is nested too deeply") from None
+        yield line, record if isinstance(record, dict) else {}
+        line, at = line + text.count("\n", at, end), end
+    if is_wrapped and wanted is _NEXT:
+        reading.note("list_never_closed")
 
 
 def json_batches(
-    reading: Reading,
-    is_wrapped: bool,
-    is_job: Callable[[Record], bool],
-    flatten: Callable[[Record], Record],
-    used_keys: Iterable[str] = (),
+    reading: Reading, flatten: Callable[[Record], Record], used_keys: Iterable[str] = (), is_wrapped: bool = False
 ) -> Iterator[tuple[Integers, list[Record]]]:
-    """Line numbers and flattened records. Numbers stay text."""
-    records = _records(reading, is_wrapped, is_job)
-    while True:
-        lines, batch, keys = [], [], {}
-        for line, record in islice(records, _BATCH_RECORDS):
-            lines.append(line)
-            batch.append(flatten(record))
-            keys.update(record)
-        if not batch:
-            return
-        reading.saw_columns((key.encode(errors="replace").decode() for key in keys), used_keys)
-        yield np.array(lines), batch
+    """Line numbers and flattened records. Numbers stay text. A record that flattens to nothing is no job."""
+    records = _records(reading, is_wrapped)
+    while batch := [(line, flatten(record), tuple(record)) for line, record in islice(records, _BATCH_RECORDS)]:
+        reading.reject([line for line, flat, _ in batch if not flat])
+        if batch := [item for item in batch if item[1]]:
+            lines, flattened, keys = zip(*batch, strict=True)
+            names = dict.fromkeys(chain(*dict.fromkeys(keys)))
+            reading.saw_columns((name.encode(errors="replace").decode() for name in names), used_keys)
+            yield np.array(lines), list(flattened)
+
+
+def read_sacct_json(reading: Reading, is_wrapped: bool) -> None:
+    batches = json_batches(reading, slurm.flatten, slurm.JSON_KEYS, is_wrapped)
+    cells = partial(_named_cells, batches, slurm.JSON_HEADER)
+    read_table(reading, "json", slurm.JSON_HEADER, cells, is_own_header=False)
+
+
+def read_flat_json(reading: Reading, is_wrapped: bool) -> None:
+    batches = json_batches(reading, dict, is_wrapped=is_wrapped)
+    first = next(batches, None)
+    header = list(dict.fromkeys(key for record in first[1] for key in record)) if first else []
+    if first is None or len(recognise(header, reading.options.columns)) < 2:
+        raise NotALog(f"{reading.file.name} is JSON, but not a list of jobs from sacct, Grid Engine or HTCondor")
+    if all(isinstance(value, dict) for value in first[1][0].values()):
+        raise NotALog(f'{reading.file.name} is JSON by column. Save a record for each job: in pandas, orient="records"')
+    read_table(reading, "json", header, partial(_named_cells, chain([first], batches), header))
+
+
+def _named_cells(batches: Iterator[Any], header: list[str], wanted: Mapping[str, int]) -> Batches:
+    for lines, records in batches:
+        cells = as_cells(records, {header[at] for at in wanted.values()})
+        yield lines, {name: cells[header[at]] for name, at in wanted.items()}

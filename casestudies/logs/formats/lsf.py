@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 
 from casestudies.base.clock import MINUTE
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import MARK, Fields, marked_outside_quotes, pieces, unbroken, unquoted
-from casestudies.logs.resources import host_lists
-from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, SUSPENDED, Reading, rank
+from casestudies.logs.fields import MARK, Fields, host_lists, pieces, unbroken
+from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, Reading, rank
 from casestudies.logs.text import Lines
 from casestudies.logs.values import (
     Cells,
@@ -63,7 +62,7 @@ def read_lsf(reading: Reading) -> None:
     reading.format, reading.advice = "lsf", _ADVICE
     used = [*_BEFORE_HOSTS, *_AFTER_HOSTS, *_OTHERS_USED]
     reading.saw_columns([*used, *_IGNORED], used)
-    for lines in unbroken(reading.file.lines(), RECORD, '"', lambda quotes: quotes % 2 == 1):
+    for lines in unbroken(reading, RECORD, '"', lambda quotes: quotes % 2 == 1):
         is_record, is_finish = matches(lines.text, RECORD), matches(lines.text, r'^\s*"JOB_FINISH" ')
         reading.reject(lines.numbers[~is_record])
         reading.skip(OTHER_EVENT, is_record & ~is_finish)
@@ -71,7 +70,12 @@ def read_lsf(reading: Reading) -> None:
 
 
 def _cells(reading: Reading, lines: Lines) -> tuple[Integers, Cells]:
-    marked, is_open = marked_outside_quotes(pc.ascii_ltrim_whitespace(lines.text), " ")
+    parts = pc.split_pattern(pc.ascii_ltrim_whitespace(lines.text), '"')
+    offsets = np.asarray(parts.offsets)
+    is_outside = (np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))) % 2 == 0
+    is_open = np.diff(offsets) % 2 == 0
+    marked = pc.if_else(is_outside, pc.replace_substring(parts.values, " ", MARK), parts.values)
+    marked = pc.binary_join(pa.ListArray.from_arrays(parts.offsets, marked), '"')
     fields = Fields(pc.replace_substring(marked, 2 * MARK, MARK), MARK)
 
     def after_list(count_at: Integers) -> Integers:
@@ -85,8 +89,8 @@ def _cells(reading: Reading, lines: Lines) -> tuple[Integers, Cells]:
     reading.reject(lines.numbers[~is_readable])
     fields.keep(is_readable)
     host_count, status = host_count[is_readable], status[is_readable]
-    cells = {name: unquoted(fields.at(at)) for name, at in _BEFORE_HOSTS.items()}
-    cells |= {name: unquoted(fields.at(status + at)) for name, at in _AFTER_HOSTS.items()}
+    cells = {name: pc.utf8_trim(fields.at(at), ' "') for name, at in _BEFORE_HOSTS.items()}
+    cells |= {name: pc.utf8_trim(fields.at(status + at), ' "') for name, at in _AFTER_HOSTS.items()}
     first_host = np.where(status > host_count + 1, host_count + 1, -1)
     cells["execHosts"] = pc.replace_substring(
         fields.at(first_host, through=np.where(first_host < 0, -1, status - 1)), '"', ""
@@ -103,7 +107,7 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> None:
     cores = first_known(slots, numbers(cells["numProcessors"]))
     running = positive(numbers(cells["runtime"]))
     was_suspended = running < end - start - MINUTE
-    reading.count(SUSPENDED, was_suspended, lines)
+    reading.count("suspended", was_suspended, lines)
     request = pc.if_else(equals(cells["request"], ""), cells["resReq"], cells["request"])
     number, task, reason = numbers(cells["jobId"]), positive(numbers(cells["idx"])), numbers(cells["exitInfo"])
     outcomes = {name: np.isin(reason, codes) for name, codes in _EXIT_REASONS.items()}

@@ -1,40 +1,100 @@
 """Parquet: our own files, which hold a job table whole, and other programs' tables."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from casestudies.base.notes import from_stored, to_stored
 from casestudies.errors import InputError
 from casestudies.jobs.schema import WHOLE_KINDS, Kind, columns_of
 from casestudies.jobs.table import checked_jobs, whole_numbers
-from casestudies.logs.described import KEY, describe, restore
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
-from casestudies.logs.text import LogFile, quoted
+from casestudies.logs.text import LogFile, listed
 from casestudies.logs.values import Batches
 from casestudies.metadata import Metadata
 
 _VARIED = [*columns_of(Kind.ID, Kind.MOMENT), "runtime", "wait"]
 _LEAST_BYTES_PER_ROW = 8
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+VERSION = 1
+_KEY = b"casestudies"
+_ROWS_PER_PART = 2**20
+
+
+class _Account(msgspec.Struct):
+    """What must be well formed in the metadata, since every command shows it."""
+
+    skipped: dict[str, int] = {}
+    notes: list[str] = []
+    columns_used: list[str] = []
+    columns_ignored: list[str] = []
 
 
 def write_parquet(jobs: pd.DataFrame, path: Path) -> None:
-    jobs = jobs.copy(deep=False)
-    for key in ("slurm_conf", "sacctmgr"):  # Paths on this computer.
-        Metadata(jobs).forget(key)
-    schema, parts = describe(jobs)
+    """With a description of our own, so that the file outlives the pandas that wrote it."""
+    bare = jobs.copy(deep=False)
+    bare.attrs = {}
+    description = {
+        "version": VERSION,
+        "attrs": {key: value for key, value in jobs.attrs.items() if key not in ("slurm_conf", "sacctmgr")},  # Paths.
+        "categories": {name: bare[name].cat.categories.tolist() for name in bare.select_dtypes("category")},
+        "nullable": [name for name, dtype in bare.dtypes.items() if isinstance(dtype, pd.Int64Dtype)],
+        "notes": [to_stored(note) for note in Metadata(jobs).notes],
+    }
+    schema = pa.Schema.from_pandas(bare, preserve_index=False)
+    schema = schema.with_metadata({**schema.metadata, _KEY: json.dumps(description, default=_plain)})
     repetitive = [name for name in jobs if name not in _VARIED]
     with pq.ParquetWriter(path, schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
-        for part in parts:
-            writer.write_table(part)
+        for first in range(0, len(bare), _ROWS_PER_PART):
+            part = bare.iloc[first : first + _ROWS_PER_PART]
+            writer.write_table(pa.Table.from_pandas(part, schema, preserve_index=False, nthreads=1))
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def restore(file: LogFile) -> pd.DataFrame | None:
+    """The table as it was written. None if the file isn't ours."""
+    with _opened(file) as opened:
+        if _KEY not in (metadata := opened.schema_arrow.metadata or {}):
+            return None
+        description = json.loads(metadata[_KEY])
+        if description["version"] > VERSION:
+            raise InputError(f"{file.name} is in version {description['version']} of our format; update casestudies")
+        sentences = msgspec.convert(description["attrs"], _Account).notes
+        columns = {}
+        for name in opened.schema_arrow.names:  # One at a time, to hold little more than the table itself.
+            columns[name] = _column(opened.read([name], use_threads=False)[0], name, description)
+            pa.default_memory_pool().release_unused()
+        jobs = pd.DataFrame(columns, copy=False)
+        jobs.attrs = dict(description["attrs"])
+        if typed := {note: note for note in map(from_stored, description.get("notes", []))}:
+            Metadata(jobs).notes = [typed.get(sentence, sentence) for sentence in sentences]
+        return jobs
+
+
+def _column(values: pa.ChunkedArray, name: str, description: Mapping[str, Any]) -> pd.Series:
+    if name in description["categories"]:
+        known = description["categories"][name]
+        categories = pd.Index(known, dtype=None if known else "str")
+        return values.to_pandas().astype("category").cat.set_categories(categories)
+    if name in description["nullable"]:
+        numbers = np.require(values.fill_null(0).to_numpy(), np.int64, "W")
+        return pd.Series(pd.arrays.IntegerArray(numbers, np.array(values.is_null())), copy=False)
+    column = values.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get if values.null_count else None)
+    return column.copy() if column.dtype.kind in "iuf" else column  # Arrow's memory can't be written to.
 
 
 @contextmanager
@@ -45,25 +105,22 @@ def _opened(file: LogFile) -> Iterator[pq.ParquetFile]:
             yield stored
     except InputError:
         raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, AttributeError, TypeError, RecursionError) as error:
         raise InputError(f"cannot read {file.name} as Parquet, which may be truncated or damaged: {error}") from error
 
 
 def read_stored(file: LogFile) -> pd.DataFrame | None:
     """The job table in one of our files, checked, since other programs can edit it. None if the file isn't ours."""
-    with _opened(file) as opened:
-        if KEY not in (opened.schema_arrow.metadata or {}):
-            return None
-        stored = restore(opened.schema_arrow, lambda name: opened.read([name], use_threads=False)[0])
+    if (stored := restore(file)) is None:
+        return None
     metadata = Metadata(stored)
     metadata.format = metadata.format or "parquet"
     if not metadata.has("source"):
         metadata.source = file.name
     try:
-        jobs = checked_jobs(stored)
+        return checked_jobs(stored)
     except InputError as error:
         raise InputError(f"{file.name}: {error}") from error
-    return jobs
 
 
 def read_parquet(reading: Reading) -> None:
@@ -89,7 +146,7 @@ def _add_stored(reading: Reading, jobs: pd.DataFrame) -> None:
         columns[name] = pa.chunked_array(pa.table({name: jobs[name].astype("str")})[0]).combine_chunks()
     reading.keep(np.arange(1, len(jobs) + 1), columns)
     if lost := jobs.columns.difference([*columns, "start", "end"]).tolist():
-        reading.note(f"Merging left out the columns {', '.join(map(quoted, lost))}.")
+        reading.note("columns_lost", names=listed(lost))
 
 
 def _batches(reading: Reading, stored: pq.ParquetFile, wanted: Mapping[str, int]) -> Batches:

@@ -9,10 +9,8 @@ import pyarrow.compute as pc
 
 from casestudies.base.clock import MINUTE
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import MARK, Fields, pieces
-from casestudies.logs.formats.pairs import pairs_on_lines
-from casestudies.logs.resources import host_lists
-from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, SUSPENDED, Reading, rank
+from casestudies.logs.fields import MARK, Fields, host_lists, pairs_on_lines, pieces
+from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, Reading, rank
 from casestudies.logs.values import (
     MEGABYTES_PER_BYTE,
     UNREADABLE,
@@ -127,7 +125,7 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
     used = np.where(matches(cells["resources_used.walltime"], r"^\d+(?::\d\d:\d\d)?$"), 1, np.nan)
     used = positive(used * durations(cells["resources_used.walltime"]))
     was_suspended = end - start - used > np.where(events["z"], 0, _LONGEST_EPILOGUE_SECONDS)
-    reading.count(SUSPENDED, was_suspended, lines)
+    reading.count("suspended", was_suspended, lines)
     runtime = np.where(was_suspended, used, end - start)
     was_killed = (exit_status < 0) | np.isin(exit_status, _KILLED)
     outcomes = {
@@ -166,10 +164,7 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
         "array_id": np.where(task >= 0, number, np.nan),
         "rank": rank(number, task),
     }
-    reading.count(
-        "{:,} jobs had their nodes to themselves (place=excl), so they may have blocked more cores than are counted.",
-        matches(asked["place"], "excl") & (start > 0),
-    )
+    reading.count("exclusive_nodes", matches(asked["place"], "excl") & (start > 0))
     texts = {"submit": cells["ctime"], "cores": cells["exec_host"], "requested_time": asked["walltime"]}
     reading.add(lines, columns, {"parent of an array": flags(pc.ends_with(job_id, "[]"))}, {**cells, **texts})
 

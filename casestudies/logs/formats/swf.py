@@ -1,20 +1,30 @@
-"""The Standard Workload Format: `; Key: value` header lines, then 18 numbers a job, with -1 for unknown."""
+"""The Standard and Grid Workload Formats.
+
+SWF has `; Key: value` header lines, then 18 numbers a job, with -1 for unknown. GWF has SWF's first 16 fields with
+text for names, then sites and more. It comes as text or as SQLite.
+"""
 
 import re
+import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from casestudies.base.clock import zone
+from casestudies.base.notes import words
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES, SCHEMA
 from casestudies.jobs.table import Integers
-from casestudies.logs.formats.swf_scanner import BLANK, FIELD_COUNT, TOO_LARGE, UNREADABLE, scan
+from casestudies.logs.fields import Fields, single_spaced
 from casestudies.logs.runs import Reading
-from casestudies.logs.text import quoted
+from casestudies.logs.text import Lines, quoted
+from casestudies.logs.values import Batches, Flags, Floats, as_cells, equals, flags, matches, numbers
 
+FIELD_COUNT, GWF_FIELD_COUNT, CANCELLED = 18, 29, 5
 POSITIONS = {
     "job_id": 0,
     "submit": 1,
@@ -30,110 +40,158 @@ POSITIONS = {
     "queue": 14,
     "partition": 15,
 }
-FIELD_NAMES = [
+_FIELD_NAMES = [
     *["job number", "submit time", "wait time", "run time", "allocated processors", "average CPU time", "used memory"],
     *["requested processors", "requested time", "requested memory", "status", "user", "group", "executable", "queue"],
     *["partition", "preceding job", "think time"],
 ]
-CANCELLED = 5
-NO_WAIT = "{:,} jobs have no wait; their recorded time is both submit and start."
+_GWF_POSITIONS = POSITIONS | {"cluster": 17, "account": 28}
+_GWF_FIELD_NAMES = [
+    *_FIELD_NAMES[:16],
+    *["original site", "last site", "job structure", "job structure parameters", "used network", "used disk"],
+    *["used resources", "requested platform", "requested network", "requested disk", "requested resources"],
+    *["virtual organization", "project"],
+]
+_SQL_NAMES = {
+    "job_id": "JobID",
+    "submit": "SubmitTime",
+    "wait": "WaitTime",
+    "runtime": "RunTime",
+    "allocated": "NProc",
+    "requested_cores": "ReqNProcs",
+    "requested_time": "ReqTime",
+    "kb_per_core": "ReqMemory",
+    "status": "Status",
+    "user": "UserID",
+    "group": "GroupID",
+    "queue": "QueueID",
+    "partition": "PartitionID",
+    "cluster": "LastRunSiteID",
+    "account": "ProjectID",
+}
+_NAMES = ["job_id", "user", "group", "queue", "partition", "cluster", "account"]
+_TOO_LARGE = 10**14
 _BLOCK_BYTES = 2**19  # Small blocks reuse memory, which is quicker than getting more.
-_HEADER_LINE = re.compile(rb";++[ \t]*+(\w++)[ \t]*+:[ \t]*+(\S.*)")
 _STATUS_NAMES = {-1: "", 0: "failed", 1: "completed", 2: "partial", 3: "completed", 4: "failed", 5: "cancelled"}
 
 
 def read_swf(reading: Reading, separator: str = " ") -> None:
     """`separator` is what a spreadsheet has put between the numbers."""
     reading.format, reading.advice = "swf", f"An SWF line is {FIELD_COUNT} numbers separated by spaces."
-    reading.ids_are_unique, reading.is_in_replay_order = False, True
-    reading.saw_columns(FIELD_NAMES, [FIELD_NAMES[at] for at in POSITIONS.values()])
-    records, header = _records(reading, separator)
+    reading.saw_columns(_FIELD_NAMES, [_FIELD_NAMES[at] for at in POSITIONS.values()])
+    header: dict[str, str] = {}
+    blocks = [_swf_records(lines, separator, header) for lines in reading.file.lines(size=_BLOCK_BYTES)]
+    records = {name: np.concatenate([block.pop(name) for block in blocks]) for name in list(blocks[0])}
+    # Some converters add columns, but to every line: a lone long line is two records run together.
+    counts = records.pop("count")
+    is_readable = (counts > 0) & (counts == np.bincount(counts[counts > 0], minlength=1).argmax())
+    _reject_lines(reading, records["line"], is_readable, header)
+    records = {name: records.pop(name)[is_readable] for name in list(records)}
     origin = _header_number(header, "UnixStartTime", reading) or 0
     if "unixstarttime" not in header:
-        reading.note("The log has no UnixStartTime, so its dates and hours of day count from 1 January 1970.")
+        reading.note("no_origin")
     _date_later_parts(records)
-    keep = apply_counting_rules(records, reading)
-    if not keep.all():
-        for name, values in records.items():  # In place, since fresh memory is slow.
-            records[name] = values[: np.count_nonzero(keep)]
-            records[name][:] = values[keep]
-    reading.count(NO_WAIT, records["wait"] < 0)
-    reading.keep(
-        records["line"],
-        {
-            **{name: records[name] for name in ("runtime", "cores", "wait")},
-            **{name: _nullable(records[name]) for name in ("job_id", "user", "group", "queue")},
-            **({"partition": _nullable(records["partition"])} if records["partition"].max(initial=-1) >= 0 else {}),
-            **requested_memory(records),
-            "submit": records["submit"] + origin,
-            "requested_time": np.where(records["requested_time"] > 0, records["requested_time"], -1),
-            "status": status_names(records["status"]),
-        },
-    )
+    names = {name: pa.array(records[name], mask=records[name] < 0) for name in _NAMES if name in records}
+    _add(reading, records, names, origin)
     reading.machine.update(cores=_machine_size(header, reading), timezone=_timezone(header, reading))
 
 
-def requested_memory(records: Mapping[str, Integers]) -> dict[str, Integers]:
-    """The column `memory_mb`, if the log has any requests."""
-    if records["kb_per_core"].max(initial=-1) <= 0:
-        return {}
-    total = np.rint(records["kb_per_core"] / 1024 * records["cores"])
-    return {"memory_mb": np.where((total > 0) & (total <= SCHEMA["memory_mb"].most), total, -1).astype(np.int64)}
+def _swf_records(lines: Lines, separator: str, header: dict[str, str]) -> dict[str, Integers]:
+    """The fields, with each line's `count` of leading numbers, or 0 if it is unreadable. This adds to the `header`."""
+    text = pc.utf8_trim(lines.text, ' "\t\N{NO-BREAK SPACE}')
+    is_comment = flags(pc.starts_with(text, ";"))
+    for comment in text.filter(is_comment).to_pylist():
+        if match := re.match(r";++\s*+(\w++)\s*+:\s*+(\S.*)", comment):
+            header.setdefault(match[1].lower(), match[2].rstrip(separator))
+    text, line_numbers = Lines(text, lines.numbers).where(~is_comment & ~equals(text, ""))
+    if separator != " " or not flags(pc.string_is_ascii(text)).all():
+        text = pc.ascii_trim_whitespace(pc.replace_substring_regex(text, f'[{separator}"\\pZ]', " "))
+    if flags(pc.match_substring(text, ";")).any():
+        text = pc.replace_substring_regex(text, ";.*", "")
+    cells = pc.ascii_split_whitespace(text)
+    values, offsets = np.append(numbers(cells.values), np.nan), np.asarray(cells.offsets)
+    others = np.flatnonzero(~np.isfinite(values))  # A site's own columns may follow the numbers.
+    counts = np.minimum(others[np.searchsorted(others, offsets[:-1])], offsets[1:]) - offsets[:-1]
+    records, is_sound = _rounded({name: values.take(offsets[:-1] + at, mode="clip") for name, at in POSITIONS.items()})
+    return records | {"line": line_numbers, "count": np.where(is_sound & (counts >= FIELD_COUNT), counts, 0)}
 
 
-def _nullable(values: Integers) -> pa.Array:
-    return pa.array(values, mask=values < 0 if values.min(initial=0) < 0 else None)
+def _rounded(values: Mapping[str, Floats]) -> tuple[dict[str, Integers], Flags]:
+    """Whole numbers, in which an unknown one stays negative; and which records have none that is too large."""
+    table = np.array(list(values.values()))
+    is_sound = ~(abs(table) > _TOO_LARGE).any(axis=0)
+    is_sound &= ~(np.fmax(values["allocated"], values["requested_cores"]) > MAX_CORES)
+    table = np.where(table >= 0, np.rint(table), np.fmin(np.floor(table), -1))
+    return {name: column.astype(np.int64) for name, column in zip(values, table, strict=True)}, is_sound
 
 
-def _records(reading: Reading, separator: str) -> tuple[dict[str, Integers], dict[str, str]]:
-    """The fields of the readable lines, and the first value of each key in the header, with keys in lower case."""
-    header: dict[str, str] = {}
-    scans, block, line_count = [], b"", 0
-    for block in reading.file.blocks(_BLOCK_BYTES):
-        if block.isspace():
-            line_count += block.count(b"\n")
-            continue
-        if not block.isascii():
-            block = re.sub(r"[^\S\n]", " ", block.decode()).encode()
-        if separator != " ":
-            block = re.sub(b"(?m)(?!^;)" + re.escape(separator.encode()), b" ", block.replace(b'"', b""))
-        fields, kinds = scan(block, list(POSITIONS.values()))
-        for offset in (~kinds[kinds < 0]).tolist():
-            if match := _HEADER_LINE.match(block, offset):
-                header.setdefault(match[1].decode().lower(), match[2].decode().strip())
-        rows = np.flatnonzero(kinds > BLANK)
-        scans.append((fields, kinds[rows], rows + (line_count + 1)))
-        line_count += len(kinds)
-    fields, kinds, lines = (
-        scans[0] if len(scans) == 1 else (np.concatenate(part, axis=-1) for part in zip(*scans, strict=True))
-    )
-    del scans
-    is_numeric = kinds != UNREADABLE
-    records = dict(zip(POSITIONS, fields, strict=True)) | {"line": lines[is_numeric]}
-
-    # Some converters add columns, but to every line: a lone long line is two records run together.
-    counts = kinds[is_numeric]
-    is_readable = counts == np.bincount(counts, minlength=1).argmax()
-    if fields.size and max(fields.max(), -fields.min()) > MAX_CORES:
-        is_readable &= (abs(fields) <= TOO_LARGE).all(axis=0)
-        is_readable &= np.maximum(records["allocated"], records["requested_cores"]) <= MAX_CORES
-    bad = np.union1d(lines[~is_numeric], records["line"][~is_readable])
-    is_cut = len(bad) > 0 and bad[-1] == line_count and not block.endswith(b"\n")
-    _judge_bad_lines(reading, bad, int(is_readable.sum()), is_cut, header)
-    return records if is_readable.all() else {name: values[is_readable] for name, values in records.items()}, header
-
-
-def _judge_bad_lines(reading: Reading, bad: Integers, good_count: int, is_cut: bool, header: Mapping[str, str]) -> None:
+def _reject_lines(reading: Reading, lines: Integers, is_readable: Flags, header: Mapping[str, str]) -> None:
     """Refuse a file that has lost its tail; describe lesser damage."""
-    if len(bad) + good_count == 0 and reading.file.is_named:
+    if len(lines) == 0 and reading.file.is_named:
         raise InputError(f"{reading.file.name} has a header but no jobs; it may be truncated")
     promised = _header_number(header, "MaxRecords") or _header_number(header, "MaxJobs") or 0
-    if is_cut and promised > len(bad) + good_count:
+    is_cut = bool(reading.file.unended_line.strip()) and not is_readable[-1:].all()
+    if is_cut and promised > len(lines):
         raise InputError(
-            f"{reading.file.name} is truncated: it stops in the middle of line {bad[-1]}, "
-            f"after {good_count:,} of the {promised:,} records that its header announces"
+            f"{reading.file.name} is truncated: it stops in the middle of line {lines[-1]}, "
+            f"after {is_readable.sum():,} of the {promised:,} records that its header announces"
         )
-    reading.reject(bad, example="The last line is cut short, so the file may be truncated." if is_cut else "")
+    example = "The last line is cut short, so the file may be truncated." if is_cut else ""
+    reading.reject(lines[~is_readable], example=example)
+
+
+def read_gwf(reading: Reading, delimiter: str) -> None:
+    _read_gwf(reading, _gwf_batches(reading, delimiter))
+
+
+def read_sqlite(reading: Reading) -> None:
+    reading.place = "row"
+    try:
+        with closing(
+            sqlite3.connect(f"{reading.file.path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+        ) as database:
+            _read_gwf(reading, _sqlite_batches(reading, database))
+    except (sqlite3.Error, UnicodeError) as error:
+        raise InputError(f"cannot read {reading.file.name} as a GWF database: {error}") from error
+
+
+def _gwf_batches(reading: Reading, delimiter: str) -> Batches:
+    reading.saw_columns(_GWF_FIELD_NAMES, [_GWF_FIELD_NAMES[at] for at in _GWF_POSITIONS.values()])
+    for lines in reading.file.lines():
+        lines = lines.where(~matches(lines.text, r'^[ "]*#|^[\s,;]*$'))
+        fields = Fields(single_spaced(lines.text) if delimiter == " " else lines.text, delimiter)
+        is_whole = (fields.counts >= GWF_FIELD_COUNT) & (fields.counts < 2 * GWF_FIELD_COUNT - 1)
+        reading.reject(lines.numbers[~is_whole])
+        fields.keep(is_whole)
+        yield lines.numbers[is_whole], {name: pc.utf8_trim(fields.at(at), ' "') for name, at in _GWF_POSITIONS.items()}
+
+
+def _sqlite_batches(reading: Reading, database: sqlite3.Connection) -> Batches:
+    # A view could run for ever.
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND lower(name) = 'jobs'").fetchone():
+        raise sqlite3.DataError("it has no table Jobs")
+    present = {row[1].lower(): row[1] for row in database.execute("PRAGMA table_info(Jobs)")}
+    names = _SQL_NAMES | ({"allocated": "NProcs"} if "nprocs" in present else {})
+    if lacking := [names[name] for name in ("submit", "runtime", "allocated") if names[name].lower() not in present]:
+        raise sqlite3.DataError(f"its table Jobs has no column {' or '.join(lacking)}")
+    reading.saw_columns(present.values(), names.values())
+    selected = ", ".join(name if name.lower() in present else "-1" for name in names.values())
+    cursor, first = database.execute(f"SELECT {selected} FROM Jobs"), 1
+    while rows := cursor.fetchmany(50_000):
+        yield np.arange(first, first + len(rows)), as_cells((dict(zip(names, row, strict=True)) for row in rows), names)
+        first += len(rows)
+
+
+def _read_gwf(reading: Reading, batches: Batches) -> None:
+    reading.format, reading.advice = "gwf", f"A GWF line is {GWF_FIELD_COUNT} fields separated by tabs."
+    for lines, cells in batches:
+        values = {name: numbers(text) for name, text in cells.items() if name not in _NAMES}
+        values["kb_per_core"][values["kb_per_core"] > _TOO_LARGE] = np.nan  # It isn't worth the row.
+        records, is_sound = _rounded(values)
+        reading.reject(lines[~is_sound])
+        records |= {"line": lines, "job_id": np.full(len(lines), -1)}  # GWF has no partial runs to match up.
+        names = {name: pc.if_else(equals(cells[name], "-1"), None, cells[name]).filter(is_sound) for name in _NAMES}
+        _add(reading, {name: column[is_sound] for name, column in records.items()}, names)
 
 
 def _is_partial(status: np.ndarray) -> np.ndarray:
@@ -151,11 +209,12 @@ def _date_later_parts(records: dict[str, Integers]) -> None:
     chain = parts.submit.notna().groupby(parts.job_id).cumsum()
     earlier = elapsed.groupby([parts.job_id, chain]).cumsum() - elapsed
     submit = parts.submit.fillna(parts.submit.groupby(parts.job_id).ffill() + earlier)
-    records["submit"][rows] = submit.where(submit <= TOO_LARGE, -1)
+    records["submit"][rows] = submit.where(submit <= _TOO_LARGE, -1)
 
 
-def apply_counting_rules(records: dict[str, np.ndarray], reading: Reading) -> np.ndarray:
-    """Which records are jobs. This adds `cores` to them. Negative values are unknown."""
+def _add(reading: Reading, records: dict[str, Integers], names: Mapping[str, pa.Array], origin: int = 0) -> None:
+    """Store the records that are jobs. Negative values are unknown."""
+    reading.ids_are_unique, reading.is_in_replay_order = False, True
     status, job_id = records["status"], records["job_id"]
     has_allocation = records["allocated"] > 0
     records["cores"] = np.where(has_allocation, records["allocated"], records["requested_cores"])
@@ -173,10 +232,21 @@ def apply_counting_rules(records: dict[str, np.ndarray], reading: Reading) -> np
     for reason, applies in rules.items():
         reading.skip(reason, np.count_nonzero(keep & applies))
         keep &= ~applies
-    return keep
+    records = {name: records.pop(name)[keep] for name in list(records)}
+    memory_mb = np.rint(records["kb_per_core"].clip(0) / 1024 * records["cores"])
+    reading.count("no_wait", records["wait"] < 0)
+    columns = {
+        **{name: records[name] for name in ("runtime", "cores", "wait")},
+        **{name: values.filter(keep) for name, values in names.items()},
+        "submit": records["submit"] + origin,
+        "requested_time": np.where(records["requested_time"] > 0, records["requested_time"], -1),
+        "memory_mb": np.where((memory_mb > 0) & (memory_mb <= SCHEMA["memory_mb"].most), memory_mb, -1),
+        "status": _status_names(records["status"]),
+    }
+    reading.keep(records["line"], columns)
 
 
-def status_names(status: Integers) -> pa.Array:
+def _status_names(status: Integers) -> pa.Array:
     encoded = pa.array(status).dictionary_encode()  # Some sites store exit codes, negative ones too.
     names = [_STATUS_NAMES.get(code, f"code {code}") for code in encoded.dictionary.to_pylist()]
     return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(names, pa.string()))
@@ -189,7 +259,7 @@ def _header_number(header: Mapping[str, str], key: str, reading: Reading | None 
     # Partition sizes may follow in brackets. "1,024" must not be read as 1.
     match = re.match(r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?:\.0*)?(?:$|\s*[(\[]|\s+[^\d\s])", value)
     if not match and reading:
-        reading.note(f"The header's {key} is not a whole number and was ignored.")
+        reading.note("header_not_a_number", key=words(key))
     return int(match[1].replace(",", "")) if match else None
 
 
@@ -197,7 +267,7 @@ def _machine_size(header: Mapping[str, str], reading: Reading) -> int | None:
     if cores := _header_number(header, "MaxProcs", reading):
         return cores
     if nodes := _header_number(header, "MaxNodes", reading):
-        reading.note("The header has no MaxProcs, so the machine's size is its MaxNodes.")
+        reading.note("size_in_nodes")
     return nodes or None
 
 
@@ -207,6 +277,6 @@ def _timezone(header: Mapping[str, str], reading: Reading) -> str | None:
     try:
         zone(name)
     except InputError:
-        reading.note(f"The header's time zone {quoted(name)} is unknown and was ignored.")
+        reading.note("header_zone_unknown", zone=quoted(name))
         return None
     return name

@@ -13,8 +13,6 @@ from casestudies.jobs.schema import Kind, columns_of
 from casestudies.jobs.table import Integers
 from casestudies.logs.columns import Column, is_sacct, is_slurm_database, recognise, require_essentials
 from casestudies.logs.formats import slurm
-from casestudies.logs.formats.swf import NO_WAIT
-from casestudies.logs.resources import gpu_type, gpus_by_type, requested_memory, stated_names, trackable
 from casestudies.logs.runs import NEVER_STARTED, STILL_RUNNING, Reading
 from casestudies.logs.text import quoted
 from casestudies.logs.times import Clock
@@ -60,9 +58,9 @@ def read_table(
     if is_own_header:
         reading.saw_columns(filter(None, header), [column.name for column in found.values()])
     if "cores" not in found and "tres" not in found:
-        reading.note("The log has no allocated cores, so the requested ones stand in.")
+        reading.note("requested_cores")
     if from_sacct and "job_id" not in found:
-        reading.note("The export has no JobID, so steps can't be told from jobs. Export with -X, or add JobID.")
+        reading.note("no_job_id")
     table = _Table(reading, header, found, points_may_group)
     for lines, cells in batches({name: column.position for name, column in found.items()}):
         if len(lines):
@@ -97,7 +95,7 @@ class _Table:
         ids = _plain_ids(cells["job_id"]) if "job_id" in cells else pa.array(lines).cast(pa.string())
         columns = {
             **{name: _plain_ids(cells[name]) for name in columns_of(Kind.LABEL) if name in cells},
-            **{name: stated_names(cells[name]) for name in ("node_list", "constraints") if name in cells},
+            **{name: slurm.stated_names(cells[name]) for name in ("node_list", "constraints") if name in cells},
             **self._asked_gpu_type(cells),
             **times,
             **resources,
@@ -115,12 +113,12 @@ class _Table:
         stored_before = len(self._reading.store)
         self._reading.add(lines, columns, rules, cells)
         if times["start"] is None:
-            self._reading.count(NO_WAIT, len(self._reading.store) - stored_before)
+            self._reading.count("no_wait", len(self._reading.store) - stored_before)
 
     def _asked_gpu_type(self, cells: Cells) -> dict[str, pa.Array]:
         """From the request. The allocation has a type even where any would have done."""
         asked = next((cells[name] for name in ("requested_tres", "gres_per_node") if name in cells), None)
-        if asked is None or "gpu_type" in cells or equals(types := gpu_type(asked), "").all():
+        if asked is None or "gpu_type" in cells or equals(types := slurm.gpu_type(asked), "").all():
             return {}
         return {"gpu_type": types}
 
@@ -132,18 +130,17 @@ class _Table:
 
     def _times(self, lines: Integers, cells: Cells) -> dict[str, Any]:
         quantities = self._quantities
-        moments = self._clock.moments(cells, lines, lambda: quantities.duration(cells, "runtime"))
+        moments = self._clock.moments(cells, lambda: quantities.duration(cells, "runtime"))
         submit, start, unknown = moments["submit"], moments.get("start"), np.full(len(lines), np.nan)
         end = moments.get("end", unknown)
         quantities.settle(cells, moments, self._clock.unit_seconds)
         wait = quantities.duration(cells, "wait")
         if start is not None and "wait" in cells:
-            note = f"In {{:,}} rows, {self._name('wait')} differs from start minus submit, which counts."
-            self._reading.count(note, _differ(wait, start - submit, MINUTE), lines)
+            self._reading.count("wait_differs", _differ(wait, start - submit, MINUTE), lines, column=self._name("wait"))
         elif "wait" in cells:
             start = submit + wait
         elif start is None and "end" in cells:
-            self._reading.note("The log has no start, so that is taken as the end minus the runtime.")
+            self._reading.note("no_start")
             start = np.where(np.isnan(end), submit, end - quantities.duration(cells, "runtime"))
             cells = {name: text for name, text in cells.items() if name != "runtime"}  # Without an end, it still runs.
         span = unknown if start is None else np.where(np.isinf(end), np.inf, end - start)
@@ -155,16 +152,17 @@ class _Table:
     def _resources(self, lines: Integers, cells: Cells) -> tuple[Floats, dict[str, Floats]]:
         """The allocated cores as stated; and what each job held, for which its request may stand in."""
         count, unknown = self._quantities.count, defaultdict[str, Floats](lambda: np.full(len(lines), np.nan))
-        held, asked = (trackable(cells[name]) if name in cells else unknown for name in ("tres", "requested_tres"))
+        held, asked = (
+            slurm.trackable(cells[name]) if name in cells else unknown for name in ("tres", "requested_tres")
+        )
         stated = count(cells, "cores")
         allocated = first_known(stated, held["cores"])
         cores = first_known(positive(allocated), count(cells, "requested_cores"), asked["cores"], allocated)
         nodes = first_known(count(cells, "nodes"), held["nodes"], asked["nodes"])
         if "tres" in cells and "cores" in cells:
-            note = f"In {{:,}} rows, {self._name('tres')} has other cores than {self._name('cores')}, which counts."
-            self._reading.count(note, _differ(positive(stated), held["cores"], 0), lines)
-        has_too_many_nodes = np.isfinite(nodes) & (nodes > positive(cores))
-        self._reading.count("{:,} jobs have more nodes than cores; check those columns.", has_too_many_nodes, lines)
+            differs = _differ(positive(stated), held["cores"], 0)
+            self._reading.count("cores_differ", differs, lines, column=self._name("tres"), cores=self._name("cores"))
+        self._reading.count("more_nodes_than_cores", np.isfinite(nodes) & (nodes > positive(cores)), lines)
         return allocated, {
             "cores": cores,
             "nodes": nodes,
@@ -178,26 +176,21 @@ class _Table:
         """A site's accounting may leave GPUs out of one list and not of another, so the first that has any counts."""
         counts = [held["gpus"], asked["gpus"]]
         if "gres" in cells:
-            counts.insert(1, gpus_by_type(cells["gres"]))
+            counts.insert(1, slurm.gpus_by_type(cells["gres"]))
         if "gres_per_node" in cells:
-            counts.append(gpus_by_type(cells["gres_per_node"]) * first_known(positive(nodes), np.ones(1)))
+            counts.append(slurm.gpus_by_type(cells["gres_per_node"]) * first_known(positive(nodes), np.ones(1)))
         if (held["site"] > 0).any() and "gpus" not in cells and not (np.array(counts) > 0).any():
             counts.append(held["site"])
-            self._reading.note(
-                f"{self._name('tres')} has numbers for names, and each site gives those from 1001 on its own meaning. "
-                "A job's first was taken as its GPUs; check that with: sacctmgr show tres"
-            )
+            self._reading.note("numbered_resources", column=self._name("tres"))
         return first_known(*map(positive, counts), *counts)
 
     def _memory(self, cells: Cells, listed: Floats, cores: Floats, nodes: Floats) -> Floats:
         if "memory_mb" not in cells:
             return listed
         unit = self._found["memory_mb"].unit
-        stated = requested_memory(self._quantities.size(cells, "memory_mb"), unit or np.nan, cores, nodes)
+        stated = slurm.requested_memory(self._quantities.text(cells, "memory_mb"), unit or np.nan, cores, nodes)
         if unit is None and (np.isnan(listed) & matches(cells["memory_mb"], r"^[1-9][\d.]*$")).any():
-            self._reading.note(
-                f"{self._name('memory_mb')} has no unit, so it isn't read. A site file's [columns] can give one."
-            )
+            self._reading.note("memory_without_unit", column=self._name("memory_mb"))
         return first_known(stated, listed) if unit else first_known(listed, stated)
 
     def _name(self, name: str) -> str:
