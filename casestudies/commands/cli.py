@@ -197,7 +197,7 @@ def fit(
     ],
     censor: Annotated[bool, typer.Option("--censor", help="Treat runtimes at their limit as cut off.")] = False,
     screen: Annotated[bool, typer.Option("--screen", help="Try further families, with fitter.")] = False,
-    resamples: Annotated[int, typer.Option(help="For the bootstrap intervals; 0 for none.")] = 200,
+    resamples: Annotated[int, typer.Option(help="For the plot of shapes; 0 also skips the intervals.")] = 200,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save survival, Q-Q and shape plots here.")] = None,
     cores: Cores = None,

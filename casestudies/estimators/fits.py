@@ -3,7 +3,7 @@
 scipy's own fits take no weights, and are slow on millions of values. Tallied, those are a few thousand.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from scipy import optimize, special, stats
 from casestudies.base.clock import HOUR, MINUTE
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.estimators.arrivals import hourly_arrivals, typical_demand
-from casestudies.estimators.intervals import Interval
+from casestudies.estimators.intervals import Interval, jackknife
 from casestudies.jobs.table import whole_numbers
 from casestudies.metadata import Metadata
 
@@ -162,7 +162,8 @@ def at_limit(jobs: pd.DataFrame) -> np.ndarray:
 class Fits:
     """Weibull, log-normal, gamma and exponential fits to the positive `values`; `n` counts those, and `zeros` the rest.
 
-    Give the values in order of time. Neighbours are alike, so the bootstrap resamples 30 consecutive blocks of them.
+    Give the values in order of time. Neighbours are alike, so intervals are the jackknife's over 30 blocks of them.
+    `shapes` draws `resamples` of those blocks. With 0 there are no intervals either.
     `weights` say how many jobs each value stands for, and `censored` marks values that would have been larger.
     """
 
@@ -214,8 +215,11 @@ class Fits:
         """The family's parameters by name, with 95% intervals."""
         if family not in FAMILIES:
             raise unknown("family", family, FAMILIES)
-        names, draws = FAMILIES[family].parameters, [estimates[family] for estimates, _ in self._bootstrap]
-        return {name: _interval(self._estimates[family][n], [row[n] for row in draws]) for n, name in enumerate(names)}
+        estimates = np.array([self._estimates[family], *(found[family] for found, _ in self._without_each_block)])
+        return {
+            name: jackknife(values) if name == "mu" else _positive_interval(values)
+            for name, values in zip(FAMILIES[family].parameters, estimates.T, strict=True)
+        }
 
     def lead(self, family: str) -> Interval:
         """The best other family's KS distance less this one's. Above zero, this one wins by the paper's criterion."""
@@ -225,7 +229,8 @@ class Fits:
         def of(distances: dict[str, float]) -> float:
             return min(value for name, value in distances.items() if name != family) - distances[family]
 
-        return _interval(of(dict(self.table()[["family", "ks"]].to_numpy())), [of(ks) for _, ks in self._bootstrap])
+        whole = dict(self.table()[["family", "ks"]].to_numpy())
+        return jackknife(np.array([of(whole), *(of(ks) for _, ks in self._without_each_block)]))
 
     def quantiles(self, shares: ArrayLike) -> np.ndarray:
         """The data's. Missing where so many values were cut off that the share is never reached."""
@@ -244,8 +249,9 @@ class Fits:
 
     def shapes(self) -> pd.DataFrame:
         """Skewness and kurtosis (3 for a normal law) of the data, and in the following rows of each resample."""
-        rows = []
-        for tally in [self._tally, *self._resamples()]:
+        count, rows = len(self._blocks[0]), []
+        copies = np.random.default_rng(self._seed).multinomial(count, [1 / count] * count, self._resample_count)
+        for tally in [self._tally, *self._tallies(copies)]:
             centred = tally.values - tally.mean(tally.values)
             second, third, fourth = (tally.mean(centred**power) for power in (2, 3, 4))
             rows.append({"skewness": third / second**1.5, "kurtosis": fourth / second**2})
@@ -255,16 +261,15 @@ class Fits:
         seen, cut_off = (copies @ part for part in self._blocks)
         return Tally(*(column[seen + cut_off > 0] for column in (self._bin_values, seen, cut_off)))
 
-    def _resamples(self) -> Iterator[Tally]:
-        count = len(self._blocks[0])
-        for copies in np.random.default_rng(self._seed).multinomial(count, [1 / count] * count, self._resample_count):
-            if np.count_nonzero((tally := self._resampled(copies)).seen) > 1:
-                yield tally
+    def _tallies(self, copies: np.ndarray) -> list[Tally]:
+        """One for each row of the blocks' copies, unless its values are all alike."""
+        return [tally for tally in map(self._resampled, copies) if np.count_nonzero(tally.seen) > 1]
 
     @cached_property
-    def _bootstrap(self) -> list[tuple[dict[str, np.ndarray], dict[str, float]]]:
+    def _without_each_block(self) -> list[tuple[dict[str, np.ndarray], dict[str, float]]]:
+        """Each family's parameters and KS distance."""
         draws = []
-        for tally in self._resamples():
+        for tally in self._tallies(1 - np.eye(len(self._blocks[0]))) if self._resample_count else []:
             estimates = {name: family.fit(tally) for name, family in FAMILIES.items()}
             fitted = {name: family.at("cdf", tally.values, estimates[name]) for name, family in FAMILIES.items()}
             draws.append((estimates, {name: ks_distance(tally, shares) for name, shares in fitted.items()}))
@@ -284,6 +289,6 @@ def _binned_blocks(tally: Tally, codes: np.ndarray, *parts: np.ndarray) -> tuple
     ]
 
 
-def _interval(estimate: float, draws: list[float]) -> Interval:
-    low, high = np.quantile(draws, [0.025, 0.975]) if draws else (np.nan, np.nan)
-    return Interval(float(estimate), float(low), float(high))
+def _positive_interval(estimates: np.ndarray) -> Interval:
+    _, low, high = np.exp(jackknife(np.log(estimates)))
+    return Interval(float(estimates[0]), float(low), float(high))

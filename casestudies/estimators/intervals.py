@@ -9,6 +9,10 @@ from numpy.typing import ArrayLike
 
 from casestudies.errors import InputError, require_positive, require_whole
 
+Bounds = tuple[float, float]
+_UNBOUNDED = (-np.inf, np.inf)
+_FEWEST_BLOCKS = 3  # That correlated ones count for. With two, an interval would be three times as wide again.
+
 
 class Interval(NamedTuple):
     """An estimate and its bounds. It can be multiplied or divided by a number, and is `above` or `below` one."""
@@ -53,10 +57,11 @@ def spread(values: ArrayLike) -> Interval:
     return Interval(*map(float, np.quantile(known, [0.5, 0.1, 0.9], method="weibull")))
 
 
-def mean_interval(values: ArrayLike, level: float = 0.95, within: tuple[float, float] = (-np.inf, np.inf)) -> Interval:
+def mean_interval(values: ArrayLike, level: float = 0.95, within: Bounds = _UNBOUNDED) -> Interval:
     """Student's interval for independent values, missing ones left out. One value gives a mean without bounds.
 
-    The interval is cut off at `within`, the least and most that the quantity can be.
+    `within` is the least and most that the quantity can be, such as `(0, math.inf)` for a wait. The interval is then
+    made on the scale of logarithms, or of logits between two bounds, so it stays inside them.
     """
     from statsmodels.stats.weightstats import DescrStatsW
 
@@ -64,21 +69,60 @@ def mean_interval(values: ArrayLike, level: float = 0.95, within: tuple[float, f
     alpha = 1 - require_positive("level", level, at_most=1)
     if len(known) < 2:
         return Interval(float(known[0]) if len(known) else np.nan, np.nan, np.nan)
-    return Interval(float(known.mean()), *map(float, np.clip(DescrStatsW(known).tconfint_mean(alpha), *within)))
+    return _bounded(known.mean(), np.array(DescrStatsW(known).tconfint_mean(alpha)) - known.mean(), within)
 
 
-def block_interval(values: ArrayLike, blocks: int = 10, level: float = 0.95) -> Interval:
+def block_interval(values: ArrayLike, blocks: int = 10, level: float = 0.95, within: Bounds = _UNBOUNDED) -> Interval:
     """The interval for the mean of a correlated series, from the means of `blocks` consecutive stretches of it."""
     known = _known(values)
     if len(known) < require_whole("blocks", blocks, minimum=2):
         raise InputError(f"{len(known)} values are too few for {blocks} blocks")
-    return interval_around(float(known.mean()), [block.mean() for block in np.array_split(known, blocks)], level)
+    return interval_around(known.mean(), [block.mean() for block in np.array_split(known, blocks)], level, within)
 
 
-def interval_around(estimate: float, block_values: ArrayLike, level: float = 0.95) -> Interval:
-    """An interval for a statistic of a whole run, as wide as that for the mean of its values on consecutive blocks."""
-    centre, low, high = mean_interval(block_values, level)
-    return Interval(estimate, estimate + low - centre, estimate + high - centre)
+def interval_around(
+    estimate: float, block_values: ArrayLike, level: float = 0.95, within: Bounds = _UNBOUNDED
+) -> Interval:
+    """An interval for a statistic of a whole run, from its values on consecutive blocks.
+
+    Blocks count for fewer if neighbours are alike. If a few lie far to one side, the interval reaches further that way.
+    `within` is as for `mean_interval`.
+    """
+    from scipy import stats
+
+    known, tail = _known(block_values), (1 - require_positive("level", level, at_most=1)) / 2
+    if len(known) < 2:
+        return Interval(float(estimate), np.nan, np.nan)
+    if not (deviation := known.std()):
+        return _bounded(estimate, np.zeros(2), within)
+    scores = (known - known.mean()) / deviation
+    # The correlation of neighbours, plus what independent blocks would fall short of zero by.
+    likeness = max((scores[1:] @ scores[:-1] + 1) / len(known), 0)
+    count = max(len(known) * (1 - likeness) / (1 + likeness), min(len(known), _FEWEST_BLOCKS))
+    quantiles = stats.t.isf([tail, 1 - tail], count - 1)
+    # Hall's transformation for skewness. A run that missed the rare long spells has a low mean and looks steady too.
+    if abs(lean := np.mean(scores**3) / 6 / np.sqrt(count)) > 1e-6:
+        quantiles = (np.cbrt(1 + 6 * lean * (quantiles - lean)) - 1) / (2 * lean)
+    return _bounded(estimate, -quantiles * deviation / np.sqrt(count - 1), within)
+
+
+def _bounded(estimate: float, steps: np.ndarray, within: Bounds) -> Interval:
+    """The steps down and up from the estimate are taken on a scale on which the bounds are infinitely far."""
+    from scipy.special import expit
+
+    least, most = within
+    below, above = estimate - least, most - estimate
+    if below <= 0 or above <= 0:  # On a bound, that scale has no place for it.
+        ends = np.clip(estimate + steps, least, most)
+    elif np.isfinite(within).all():
+        ends = least + (most - least) * expit(np.log(below / above) + steps / below + steps / above)
+    elif np.isfinite(within).any():
+        bound = least if np.isfinite(least) else most
+        with np.errstate(over="ignore"):
+            ends = bound + (estimate - bound) * np.exp(steps / (estimate - bound))
+    else:
+        ends = estimate + steps
+    return Interval(float(estimate), *map(float, ends))
 
 
 def jackknife_sums(values: Any, block: np.ndarray, blocks: int, group: Any = 0, groups: int = 1) -> np.ndarray:
@@ -90,13 +134,16 @@ def jackknife_sums(values: Any, block: np.ndarray, blocks: int, group: Any = 0, 
 def jackknife(estimates: np.ndarray) -> Interval:
     """The interval for a statistic, from its value on the whole run and then without each block in turn."""
     whole, without = estimates[0], estimates[1:]
-    return interval_around(whole, (len(without) - 1) * without)
+    return interval_around(whole, (len(without) - 1) * (whole - without))
 
 
-def intervals(table: pd.DataFrame, value: str, by: str | Sequence[str], level: float = 0.95) -> pd.DataFrame:
+def intervals(
+    table: pd.DataFrame, value: str, by: str | Sequence[str], level: float = 0.95, within: Bounds = _UNBOUNDED
+) -> pd.DataFrame:
     """`mean`, `low` and `high` of the column `value` over each group's rows, which are its replications."""
     by = [by] if isinstance(by, str) else list(by)
-    rows = [(*key, *mean_interval(group, level)) for key, group in table.groupby(by, sort=False, dropna=False)[value]]
+    groups = table.groupby(by, sort=False, dropna=False)[value]
+    rows = [(*key, *mean_interval(group, level, within)) for key, group in groups]
     return pd.DataFrame(rows, columns=[*by, *Interval._fields])
 
 

@@ -15,7 +15,8 @@ def test_an_interval_scales_and_compares():
 
 
 def test_a_bounded_quantity_gets_a_bounded_interval():
-    assert mean_interval([0, 20], within=(0, 100)) == (10, 0, 100)
+    # The logarithm's standard error is 0.1, and t is 12.706 with one degree of freedom.
+    assert mean_interval([9, 11], within=(0, np.inf)) == pytest.approx(10 * np.exp([0, -1.2706, 1.2706]), rel=1e-4)
     assert spread([0, 20, None]) == (10, 0, 20)
     assert np.isnan(spread([])).all()
 
