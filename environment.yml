@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.11
+  - charset-normalizer
   - filelock
   - ipykernel=7.4.0
   - ipywidgets=8.1.9
@@ -29,6 +30,7 @@ dependencies:
   - pytest
   - pip
   - pip:
+      - cma==4.6.0
       - fitter==1.8.1
       - msgspec==0.22.0
       - -e .

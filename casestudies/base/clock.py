@@ -37,17 +37,23 @@ def unix_seconds(day: date, timezone: str | None, hour: int = 0) -> int:
 
 @dataclass(frozen=True)
 class DayHours:
-    """Day lasts from `start_hour` to `end_hour`, local time, on the first `days_per_week` days from Monday."""
+    """Day lasts from `start_hour` to `end_hour`, local time, on the first `days_per_week` days from Monday.
+
+    On the week's other days it lasts for `weekend_hours`, from the same start.
+    """
 
     start_hour: int = 6
     end_hour: int = 20
     days_per_week: int = 5
+    weekend_hours: int = 0
 
     def __post_init__(self) -> None:
         if not require_whole("start_hour", self.start_hour, 0) < require_whole("end_hour", self.end_hour) <= 23:
             raise InputError(f"day hours need start_hour < end_hour <= 23, not {self.start_hour} to {self.end_hour}")
         if require_whole("days_per_week", self.days_per_week) > 7:
             raise InputError(f"days_per_week must be at most 7, not {self.days_per_week}")
+        if require_whole("weekend_hours", self.weekend_hours, 0) > self.end_hour - self.start_hour:
+            raise InputError(f"weekend_hours can't be more than a weekday's, not {self.weekend_hours}")
 
     @property
     def day_seconds(self) -> int:
@@ -59,15 +65,18 @@ class DayHours:
 
     @property
     def longest_night_seconds(self) -> int:
-        """The weekend is one long night."""
+        """The weekend is one long night, unless it has hours of its own."""
+        if self.weekend_hours and self.days_per_week < 7:
+            return DAY - self.weekend_hours * HOUR
         return (8 - self.days_per_week) * DAY - self.day_seconds
 
     def phase(self, now: int, timezone: str | None) -> tuple[bool, int]:
         """Whether it is day at `now`, and when that next changes."""
         day = datetime.fromtimestamp(now, zone(timezone)).date()
         while True:
-            if day.weekday() < self.days_per_week:
-                dawn, dusk = unix_seconds(day, timezone, self.start_hour), unix_seconds(day, timezone, self.end_hour)
+            end_hour = self.end_hour if day.weekday() < self.days_per_week else self.start_hour + self.weekend_hours
+            if end_hour > self.start_hour:
+                dawn, dusk = unix_seconds(day, timezone, self.start_hour), unix_seconds(day, timezone, end_hour)
                 if now < dusk:
                     return (True, dusk) if now >= dawn else (False, dawn)
             day += timedelta(days=1)

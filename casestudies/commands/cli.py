@@ -88,12 +88,14 @@ def calibrate(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, not to data/ or build/.")] = None,
     seed: Annotated[int, typer.Option(help="Another search; writes to build/.")] = 0,
     quick: Annotated[bool, typer.Option("--quick", help="A few runs, to try the command; writes to build/.")] = False,
+    only: Annotated[str | None, typer.Option(metavar="KIND", help="reconstruction or ensemble, not both.")] = None,
     workers: Workers = None,
 ) -> None:
-    """Search for guesses at a study's assumed inputs that fit its paper. Run again, a stopped search goes on."""
+    """Fit a study's reconstruction and its ensemble to its paper. Run again, a stopped search goes on."""
     from casestudies.commands import calibrating
 
-    for path in calibrating.calibrate(studies, out and out.expanduser(), seed=seed, quick=quick, workers=workers):
+    folder = out and out.expanduser()
+    for path in calibrating.calibrate(studies, folder, seed=seed, quick=quick, workers=workers, only=only):
         print(path, flush=True)
 
 

@@ -127,7 +127,8 @@ def _write_pages(runs: Mapping[Path, _Point], studies: list[str], folder: Path) 
     links = ""
     for run, point in runs.items():
         label = ", ".join(f"{name} = {value}" for name, value in point.items())
-        verdicts[label] = _joined({run: point}, Path("claims.csv"), studies).set_index(["study", "statement"]).verdict
+        claims = _joined({run: point}, Path("claims.csv"), studies).set_index(["study", "statement"])
+        verdicts[label] = claims[["size", "direction"]].apply(lambda answers: ", ".join(answers.dropna()), axis=1)
         links += f"- {plain(label)}: [claims]({quote(run.name)}/claims.md), [numbers]({quote(run.name)}/scorecard.md)\n"
     table = markdown_table(pd.concat(verdicts, axis="columns", sort=False).reset_index())
     write_text(folder / "claims.md", f"# Verdicts across the grid\n\n{table}\n{links}")

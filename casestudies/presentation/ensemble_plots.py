@@ -12,7 +12,6 @@ from matplotlib.ticker import LogLocator
 from casestudies.estimators.intervals import spread, spreads
 from casestudies.presentation import plots
 from casestudies.presentation.study import Study
-from casestudies.presentation.verdicts import passing_range
 
 _PASSING: dict[str, Any] = {"color": "C2", "alpha": 0.15, "linewidth": 0, "label": "within the tolerance"}
 
@@ -40,50 +39,38 @@ def input_ranges(study: Study) -> pd.DataFrame:
     for name, values in study.ensemble.inputs.items():
         entry = study.ensemble.ranges[name]
         if entry.choices:
-            ends, kept = [entry.choices, values.unique()], values.nunique() / len(entry.choices)
+            taken, kept = ", ".join(map(str, values.unique())), values.nunique() / len(entry.choices)
         else:
-            ends = [(entry.low, entry.high), (values.min(), values.max())]
             # By the middle 80%, since one stray member would otherwise hide that the rest were narrowed.
-            filled = [ends[0], spread(values)[1:]]
-            widths = np.ptp(np.log(filled) if entry.is_log else filled, axis=1)
-            kept = min(widths[1] / widths[0] / 0.8, 1)
-        texts = [", ".join(map(str, pair)) if entry.choices else "{:g} to {:g}".format(*pair) for pair in ends]
-        rows.append((name, *texts, round(100 * kept), entry.reason))
-    table = pd.DataFrame(rows, columns=["input", "range", "members", "kept, %", "what it is"])
+            _, low, high = spread(values.map(entry.share_of))
+            taken, kept = f"{values.min():g} to {values.max():g}", min((high - low) / 0.8, 1)
+        rows.append((entry.label, str(entry), taken, round(100 * kept), entry.reason))
+    table = pd.DataFrame(rows, columns=["input", "range", "members", "kept, %", "why that range"])
     return table.sort_values("kept, %", kind="stable")
 
 
 def deciding_plot(study: Study) -> tuple[Figure, pd.DataFrame] | None:
-    """A panel for each open verdict, if any: the members against the input that they follow most closely."""
-    deciders = {name: ruling.decider for name, ruling in study.rulings.items() if ruling.decider}
-    if not deciders:
+    """A panel for each undecided direction, if any: the members against the input that they follow most closely."""
+    undecided = {name: direction for name, direction in study.directions.items() if direction.nearest_input}
+    if not undecided:
         return None
-    columns = min(3, len(deciders))
-    rows = -(-len(deciders) // columns)
+    columns = min(3, len(undecided))
+    rows = -(-len(undecided) // columns)
     figure, grid = plt.subplots(rows, columns, squeeze=False, figsize=(9, 0.5 + 2.7 * rows))
     tables = []
-    for ax, (name, decider) in zip(grid.flat, deciders.items(), strict=False):
-        entry, check, values = study.ensemble.ranges[decider.name], study.card.checks[name], study.judged[name]
-        inputs = study.ensemble.inputs[decider.name]
-        ax.plot(
-            inputs.astype(str) if entry.choices else inputs,
-            values,
-            **plots.style_of("model", linestyle="", label="member"),
-        )
-        limits = ax.get_ylim()
-        ax.axhspan(*np.clip(passing_range(check), *limits), **_PASSING)
-        verdict = study.rulings[name].verdict
-        for turn in decider.turns_at if verdict == "depends" else ():
-            ax.axvline(turn, color="0.35", linestyle=":", label="where it turns")
-        ax.set(xlabel=decider.name, ylim=limits)
-        if entry.choices:
-            ax.margins(x=0.5)
+    for ax, (name, direction) in zip(grid.flat, undecided.items(), strict=False):
+        entry, check = study.ensemble.ranges[direction.nearest_input], study.card.checks[name]
+        inputs, values = study.ensemble.inputs[entry.name], study.judged[name]
+        has_sign, at = check.has_sign(values), inputs.astype(str) if entry.choices else inputs
+        ax.plot(at[has_sign], values[has_sign], "o", label="a guess with the paper's sign")
+        ax.plot(at[~has_sign], values[~has_sign], "x", color="C3", label="one without")
         if entry.is_log:
             ax.set_xscale("log")
             ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if entry.high < 10**5 else (1, 2)))
-        ax.set_title(textwrap.fill(f"{verdict.upper()}. {check['statement']}", 126 // columns - 2), size="small")
-        tables.append(pd.DataFrame({"check": name, "input": decider.name, "at": inputs, "value": values}).reset_index())
-    for ax in grid.flat[len(deciders) :]:
+        ax.set_xlabel(textwrap.fill(entry.label, 126 // columns - 2), size="small")
+        ax.set_title(textwrap.fill(f"{direction.verdict.upper()}: {check.quantity}", 126 // columns - 2), size="small")
+        tables.append(pd.DataFrame({"check": name, "input": entry.name, "at": inputs, "value": values}).reset_index())
+    for ax in grid.flat[len(undecided) :]:
         ax.remove()
     plots.legend(figure, grid[0, 0])
     return figure, pd.concat(tables)

@@ -33,7 +33,7 @@ def run_record(study: str, parameters: dict[str, Any], hide_names: bool) -> dict
     if hide_names:
         parameters = parameters | {name: "(hidden)" for name, named in sources.items() if named}
         inputs = {f"input {number}": checksum for number, checksum in enumerate(inputs.values(), 1)}
-    for kind, ending in [("published", "toml"), ("sites", "toml"), ("ensembles", "json")]:
+    for kind, ending in [("published", "toml"), ("sites", "toml"), ("ensembles", "json"), ("reconstructions", "json")]:
         if (path := study_data(study, kind, f"{study}.{ending}")).exists():
             inputs[f"data/{kind}/{path.name}"] = sha256(path)
     if (path := own_model_path(study)).is_file():

@@ -1,34 +1,59 @@
-"""Verdicts on a paper's claims, computed from the tests in data/published/. See docs/evidence.md."""
+"""A row for each number of a paper and each body of evidence on it. See docs/evidence.md."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from casestudies.base.table_text import read_csv
 from casestudies.errors import InputError, unknown
 from casestudies.estimators.intervals import Interval
-from casestudies.presentation.claims import claims_markdown, claims_table, numbers_markdown, write_combined
-from casestudies.presentation.real_logs import STAND_IN, STORED, RealLogs
-from casestudies.presentation.verdicts import VERDICTS, Ruling, judge
-from casestudies.sites.published import published_checks, read_published
+from casestudies.presentation.provenance import scorecard_files
+from casestudies.presentation.verdicts import Direction, size_of
+from casestudies.sites.published import Check, read_published
 
-__all__ = ["COLUMNS", "EVIDENCE", "VERDICTS", "Scorecard", "judge", "write_combined"]
-
-EVIDENCE = ["original data", "published figures", "other real log", "site model"]
-COLUMNS = [
-    "study", "claim", "statement", "published", "ours", "low", "high",
-    "tolerance", "evidence", "verdict", "stored", "note", "members", "support",
+OWN_LOG, MODEL, FIGURES, ENSEMBLE, OTHER_LOG = EVIDENCE = [  # The best evidence on a size comes first.
+    "original data", "site model", "published figures", "ensemble", "other real log",
 ]  # fmt: skip
-_NO_VALUE = Interval(np.nan, np.nan, np.nan)
+COLUMNS = [
+    "study", "claim", "statement", "check", "quantity", "published", "lowest", "highest", "ours", "low", "high",
+    "evidence", "log", "size", "direction", "members", "support", "stored", "note",
+]  # fmt: skip
+_TEXTS = [
+    "claim",
+    "statement",
+    "check",
+    "quantity",
+    "published",
+    "evidence",
+    "log",
+    "size",
+    "direction",
+    "stored",
+    "note",
+]
+# The size and direction that each verdict of format version 1 stands for.
+_VERSION_1 = {
+    "matches": ("reproduced", "holds"),
+    "same direction": ("missed", "holds"),
+    "differs": ("missed", "fails"),
+    "depends": ("untestable", "depends"),
+    "inconclusive": ("untestable", "open"),
+    "calibrated": ("given", ""),
+    "by construction": ("given", ""),
+    "not testable": ("untestable", ""),
+    "not run": ("not run", ""),
+}
 
 
 class Scorecard:
-    """Collects a study's rows. A check is named CLAIM.CHECK, as in data/published/STUDY.toml."""
+    """Collects a study's rows. A check is named as in data/published/STUDY.toml: a number's name, or CLAIM.CHECK."""
 
     def __init__(self, study: str) -> None:
-        self._study, self._published, self.checks = study, read_published(study), published_checks(study)
-        self._targets = self._published["calibration_targets"]
-        self._rows: dict[tuple[str, str, str], dict[str, Any]] = {}
+        self._study, self._published = study, read_published(study)
+        self.checks: dict[str, Check] = self._published["checks"]
+        self._rows: dict[tuple[str, ...], dict[str, Any]] = {}
 
     def published_table(self, name: str) -> pd.DataFrame:
         """One of the paper's own tables."""
@@ -36,92 +61,98 @@ class Scorecard:
 
     def published(self, check: str) -> Any:
         """The paper's value, or its range as a pair."""
-        return self._check(check)["published"]
+        return self._check(check).published
 
-    def add(self, check: str, ours: float | Interval, evidence: str, note: str = "", stored: bool = False) -> None:
-        """Judge an estimate. A bare number is exact. The same check, evidence and note again replace the row."""
+    def add(
+        self, check: str, ours: float | Interval, evidence: str, note: str = "", stored: bool = False, log: str = ""
+    ) -> None:
+        """Judge an estimate. A bare number is exact. The same check, evidence, `log` and note again replace the row."""
         test = self._check(check)
         if evidence not in EVIDENCE:
             raise unknown("evidence", evidence, EVIDENCE)
         ours = Interval(*ours) if isinstance(ours, tuple) else Interval(float(ours), float(ours), float(ours))
-        verdict = judge(test, ours)
-        if verdict == "not testable" and not note:
+        size, direction = size_of(test, ours.mean), ""
+        if np.isnan(ours.mean) and not (note := test.absent or note or test.if_missing):
             raise InputError(f"{check} has no value, so it needs a note that says what is missing")
-        if evidence == "site model" and check in self._targets:
-            verdict = "calibrated"
-        self._put(check, ours, evidence, verdict, note, stored)
+        # The paper's own arithmetic can contradict a claim, but it is no replication.
+        is_given = evidence in [FIGURES, *test.by_construction] or (
+            evidence == MODEL and check in self._published["calibration_targets"]
+        )
+        if size == "reproduced" and is_given:
+            size = "given"
+        if evidence == OTHER_LOG and test.has_direction and size != "untestable":
+            signs = {bool(test.has_sign(end)) for end in ours if not np.isnan(end)}
+            direction = "open" if len(signs) > 1 else "holds" if signs.pop() else "fails"
+        self._rows[check, evidence, log, note] = {
+            **dict(zip(["ours", "low", "high"], ours, strict=True)),
+            "evidence": evidence,
+            "log": log,
+            "size": size,
+            "direction": direction,
+            "stored": "true" if stored else "false",
+            "note": note,
+        }
 
-    def add_ruling(self, check: str, ruling: Ruling) -> None:
-        """An ensemble's verdict, with the check's own `note` where the ruling has none."""
-        note = ruling.note or self._check(check).get("note", "")
-        row = self._put(check, ruling.ours, "site model", ruling.verdict, note, False)
-        row.update(members=ruling.members, support=ruling.support)
-
-    def add_absent(self, check: str, evidence: str, note: str, stored: bool = False) -> None:
-        """The data could have shown what the paper describes, and there is no such thing in it to measure."""
-        self._put(check, _NO_VALUE, evidence, "differs", note, stored)
-
-    def add_logs(self, check: str, estimates: pd.DataFrame, logs: RealLogs, note: str, if_missing: str = "") -> None:
-        """A row for each log asked for, from a table of `log`, `source`, `mean`, `low` and `high`.
-
-        A log without a row is `not run`, or `not testable` if it is unsuitable. So is one whose mean is missing, for
-        the reason `if_missing`, unless an optional column `absent` gives a note for `add_absent`.
-        """
-        found = estimates[estimates.source != STAND_IN].set_index("log")
-        for name in logs.names:
-            if name in found.index:
-                row = found.loc[name]
-                ours = Interval(*(np.nan if pd.isna(row[end]) else row[end] for end in Interval._fields))
-                if isinstance(row.get("absent"), str) and row["absent"]:
-                    self.add_absent(check, "other real log", f"{name}: {row['absent']}", row["source"] == STORED)
-                else:
-                    reason = if_missing if np.isnan(ours.mean) else note
-                    self.add(check, ours, "other real log", f"{name}: {reason}", row["source"] == STORED)
-            elif name in logs.unsuitable:
-                self.add(check, _NO_VALUE, "other real log", logs.missing[name])
-            else:
-                reason = f"{name}: not available, and no stored result fits these parameters"
-                self._put(check, _NO_VALUE, "other real log", "not run", reason, False)
+    def _add_members(self, check: str, ours: Interval, direction: Direction, note: str) -> None:
+        self.add(check, ours, ENSEMBLE, note)
+        row = next(row for key, row in reversed(self._rows.items()) if key[:2] == (check, ENSEMBLE))
+        row.update(direction=direction.verdict, members=direction.members, support=direction.support, note=note)
 
     def table(self) -> pd.DataFrame:
-        if forgotten := sorted(set(self.checks) - {check for check, _, _ in self._rows}):
-            raise InputError(f"the notebook never judged {', '.join(forgotten)}")
-        order = sorted(self._rows, key=lambda key: (list(self.checks).index(key[0]), EVIDENCE.index(key[1])))
-        return pd.DataFrame([self._rows[key] for key in order], columns=COLUMNS)
+        """Every row, under each claim that it bears on. A check that nothing has judged is `not run`."""
+        claims = self._published["claims"]
+        loose = [name for name in self.checks if not any(name in claim["checks"] for claim in claims.values())]
+        rows = []
+        for name, claim in (claims | {"": {"statement": "", "checks": loose}}).items():
+            for check in claim["checks"]:
+                test, judged = self.checks[check], [row for key, row in self._rows.items() if key[0] == check]
+                lowest, highest = (round(end, 9) if np.isfinite(end) else np.nan for end in test.bounds)
+                about = {"study": self._study, "claim": name, "statement": claim["statement"], "check": check}
+                about |= {"quantity": test.quantity, "published": test.as_printed, "lowest": lowest, "highest": highest}
+                judged.sort(key=lambda row: EVIDENCE.index(row["evidence"]))
+                rows += [about | row for row in judged or [{"size": "not run", "stored": "false"}]]
+        return pd.DataFrame(rows, columns=COLUMNS).fillna(dict.fromkeys(_TEXTS, ""))
 
-    def markdown(self) -> str:
-        """A line for each claim, then every row."""
-        table = self.table()
-        return claims_markdown(claims_table(table)) + numbers_markdown(table)
-
-    def _check(self, check: str) -> dict[str, Any]:
+    def _check(self, check: str) -> Check:
         if check not in self.checks:
             raise unknown("check", check, self.checks)
         return self.checks[check]
 
-    def _put(self, check: str, ours: Interval, evidence: str, verdict: str, note: str, stored: bool) -> dict[str, Any]:
-        is_given = evidence in self._check(check).get("by_construction", [])
-        # The paper's own arithmetic can contradict a claim, but it is no replication.
-        if verdict == "matches" and (is_given or evidence == "published figures"):
-            verdict = "by construction"
-        self._rows[check, evidence, note] = self._row(check, ours, evidence, verdict, note, stored)
-        return self._rows[check, evidence, note]
 
-    def _row(self, check: str, ours: Interval, evidence: str, verdict: str, note: str, stored: bool) -> dict[str, Any]:
-        test = self._check(check)
-        values = " to ".join(f"{value:g}" for value in np.atleast_1d(test.get("published", 0)))
-        prefix = {"above": "above ", "below": "below ", "positive": "above ", "at most": "at most "}.get(
-            test["test"], ""
-        )
-        return {
-            "study": self._study,
-            "claim": check.partition(".")[0],
-            "statement": test["statement"],
-            "published": prefix + values,
-            **dict(zip(["ours", "low", "high"], ours, strict=True)),
-            "tolerance": test.get("tolerance", 0),
-            "evidence": evidence,
-            "verdict": verdict,
-            "stored": "true" if stored else "false",
-            "note": note,
-        }
+def read_scorecard(folder: Path) -> pd.DataFrame:
+    """The rows that a study's notebooks left in its folder, or those of all studies in the folder above."""
+    tables = [read_csv(path, _TEXTS) for path in scorecard_files(folder)]
+    return joined([_from_version_1(table) if "verdict" in table else table for table in tables])
+
+
+def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """What one notebook hasn't run, another may have."""
+    table = pd.concat(tables, ignore_index=True).reindex(columns=COLUMNS)
+    table[_TEXTS] = table[_TEXTS].fillna("").astype("str")
+    order = table.groupby(["study", "claim", "check"], sort=False).ngroup()
+    is_judged = table.evidence != ""
+    is_needed = is_judged | ~(is_judged.groupby(order).transform("any") | order.duplicated())
+    return table.loc[order[is_needed].sort_values(kind="stable").index].reset_index(drop=True)
+
+
+def _from_version_1(table: pd.DataFrame) -> pd.DataFrame:
+    """It had one `verdict`, the quantity behind the statement, and the log's name before the note."""
+    table = table.reindex(columns=table.columns.union(["members"], sort=False)).fillna({"note": ""})
+    statement, _, quantity = table.statement.str.rpartition(": ").to_numpy().T
+    size, direction = np.array([_VERSION_1[verdict] for verdict in table.verdict]).T
+    published = table.published.astype("str")
+    is_bound = published.str.contains("above|below|at most")
+    is_signed = is_bound | (table.verdict == "same direction")
+    ends = published.str.extract(r"^(\S+)(?: to (\S+))?$").astype(float)
+    return table.assign(
+        statement=statement,
+        check=quantity,
+        quantity=quantity,
+        lowest=ends.min(axis=1) - table.tolerance,
+        highest=ends.max(axis=1) + table.tolerance,
+        evidence=table.evidence.mask(table.members.notna(), ENSEMBLE),
+        log=table.note.str.partition(": ")[0].where(table.evidence == OTHER_LOG, ""),
+        size=size,
+        direction=np.where(is_signed & (table.members.notna() | (table.evidence == OTHER_LOG)), direction, ""),
+        note=(table.note + " (first judged as: " + table.verdict + ")").str.strip(),
+    )

@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from casestudies.base.files import is_shipped_study
 from casestudies.errors import require_whole
-from casestudies.estimators.intervals import Interval, mean_interval
+from casestudies.estimators.intervals import Interval, mean_interval, spread
+from casestudies.logs.sources import archive_entry
 from casestudies.presentation import plots
-from casestudies.presentation.claims import claims_markdown, claims_table, stored_scorecard
+from casestudies.presentation.claims import claims_markdown, claims_table
 from casestudies.presentation.outputs import Outputs, say
-from casestudies.presentation.real_logs import RealLogs
-from casestudies.presentation.scorecard import Scorecard
-from casestudies.presentation.verdicts import Ruling, judge, judge_members
+from casestudies.presentation.real_logs import STAND_IN, STORED, RealLogs
+from casestudies.presentation.scorecard import MODEL, OTHER_LOG, OWN_LOG, Scorecard
+from casestudies.presentation.verdicts import Direction, direction_of, size_of
 from casestudies.sites.ensembles.ensemble import Ensemble
-from casestudies.sites.published import published_descriptions
-
-_FEWEST_MEMBERS = 10
+from casestudies.sites.ensembles.reconstruction import Reconstruction
+from casestudies.sites.published import published_descriptions, read_published
 
 
 def given_or(name: str, given: int | None, default: int | None, minimum: int = 1) -> int | None:
@@ -37,39 +37,27 @@ class Study(Outputs):
     def __init__(self, name: str, parameters: Mapping[str, Any], further: bool = False) -> None:
         formats = [parameters.get(f"{kind}_formats", ()) for kind in ("table", "figure")]
         super().__init__(name, parameters.get("out"), formats[0], formats[1], further)
-        self._parameters = dict(parameters)
+        self._parameters = given = dict(parameters)
+        self._loading = name, given.get("ensemble_folder"), given.get("seed", 0), given.get("workers")
         self._logs: list[RealLogs] = []
+        self._published = read_published(name)
         self.card = Scorecard(name)
         self.descriptions = published_descriptions(name)
-        self.rulings: dict[str, Ruling] = {}
+        self.directions: dict[str, Direction] = {}
         self.judged = pd.DataFrame()  # The value of each check that `judge` has seen, for each member.
         plots.use_style()
         self.record(parameters)
-        if len(self._stored_verdicts):
-            say(
-                f"> This quick run has only {parameters['members']} guesses at the site, and short runs. Its numbers "
-                "show how things work, but can't judge the paper. So its verdicts are quoted from the stored full run."
-            )
+
+    @cached_property
+    def reconstruction(self) -> Reconstruction:
+        """The site that was fitted to all the paper's numbers."""
+        return Reconstruction.load(*self._loading)
 
     @cached_property
     def ensemble(self) -> Ensemble:
-        given = self._parameters
-        ensemble = Ensemble.load(self.study, given.get("ensemble_folder"), given.get("seed", 0), given.get("workers"))
-        count = given.get("members")
+        """The guesses that were fitted only to how the machine ran."""
+        ensemble, count = Ensemble.load(*self._loading), self._parameters.get("members")
         return ensemble if count is None else ensemble.first(count)
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether a quick run has too few members to judge the paper. The notebook then quotes the stored verdicts."""
-        given = self._parameters
-        return bool(given.get("quick") and (given.get("members") or _FEWEST_MEMBERS) < _FEWEST_MEMBERS)
-
-    @cached_property
-    def _stored_verdicts(self) -> pd.DataFrame:
-        """The ensemble's rows of the project's own full run, by statement, if this run is rough."""
-        if not self.is_rough or (rows := stored_scorecard(self.study)) is None:
-            return pd.DataFrame()
-        return rows[rows.members.notna()].set_index("statement", drop=False)
 
     def real_logs(self, shortest_days: float = 0, needs_waits: bool = False) -> RealLogs:
         given: dict[str, Any] = {name: self._parameters.get(name) for name in ("cores", "timezone", "site")}
@@ -79,56 +67,88 @@ class Study(Outputs):
         return self._logs[-1]
 
     def judge(self, found: pd.DataFrame, own_log: str | None = None) -> dict[str, Interval]:
-        """Judge each column of a table from `ensemble.run` that is named as a check. Returns the members' spreads.
+        """Judge each column that is named as a check, and return its middle value and range.
 
-        If the runs were on a log of the reader's, name it as `own_log`. They then count as that machine's evidence.
+        The table is from `reconstruction.run`, from `ensemble.run`, or has a column `log`, as from `RealLogs`. If the
+        runs were on a log of the reader's, name it as `own_log`.
         """
-        checks = [name for name in found if name in self.card.checks]
-        for name in checks:
-            check, values = self.card.checks[name], found.set_index("member")[name].astype(float)
-            if own_log:
-                ours = mean_interval(values)
-                self.rulings[name] = Ruling(judge(check, ours), ours, 0, np.nan, "the log lacks it")
-                self.card.add(name, ours, "other real log", own_log + ": the log lacks it" * bool(np.isnan(ours.mean)))
+        summaries = {}
+        for name in found.columns.intersection(list(self.card.checks), sort=False):
+            values = found[name].astype(float)
+            if own_log or "log" in found:
+                self._judge_logs(name, found.assign(log=own_log) if own_log else found)
+                summaries[name] = mean_interval(values)
+            elif "member" in found:
+                summaries[name] = self._judge_members(name, values.set_axis(found.member))
             else:
-                is_fitted = name in self.descriptions.index
-                self.judged[name], self.rulings[name] = values, judge_members(check, values, self.ensemble, is_fitted)
-                self.card.add_ruling(name, self.rulings[name])
-        return {name: self.rulings[name].ours for name in checks}
+                summaries[name] = Interval(values.median(), values.min(), values.max())
+                self.card.add(name, summaries[name], MODEL, self._why_missing(name, values, "the runs lack it"))
+        return summaries
 
-    def judge_logs(self, found: pd.DataFrame, logs: RealLogs, note: str) -> None:
-        """Judge each check's column of a table with `log` and `source`. The values are exact for their logs."""
-        for name in found:
-            if (check := self.card.checks.get(name)) and check.get("elsewhere", True):
-                exact = found[["log", "source"]].assign(mean=found[name], low=found[name], high=found[name])
-                self.card.add_logs(name, exact, logs, note, check.get("if_missing", "the log lacks it"))
+    def _judge_logs(self, name: str, found: pd.DataFrame) -> None:
+        for log, rows in found.groupby("log", sort=False):
+            sources, values = set(rows.get("source", [])), rows[name].astype(float)
+            is_own = log in self._published["own_logs"] or not (is_shipped_study(self.study) or archive_entry(log))
+            if STAND_IN not in sources and (is_own or self.card.checks[name].elsewhere):
+                note = self._why_missing(name, values, "the log lacks it")
+                self.card.add(
+                    name, mean_interval(values), OWN_LOG if is_own else OTHER_LOG, note, STORED in sources, log
+                )
+
+    def _judge_members(self, name: str, values: pd.Series) -> Interval:
+        check, ours = self.card.checks[name], spread(values)
+        direction = direction_of(check, values, self.ensemble)
+        notes = [self._why_missing(name, values, "the members lack it"), check.note]
+        if name in self.descriptions.index or check.follows:
+            direction = Direction("", direction.members, float("nan"))
+            notes = [f"it follows from {check.follows}" if check.follows else "the members were fitted to it"]
+        elif direction.verdict == "depends":
+            notes = [f"depends on {self.ensemble.ranges[direction.nearest_input].label}"]
+        elif size_of(check, ours.mean) != "reproduced":
+            notes.append(check.if_missed)
+        self.judged[name], self.directions[name] = values, direction
+        self.card._add_members(name, ours, direction, "; ".join(filter(None, notes)))
+        return ours
+
+    def _why_missing(self, name: str, values: pd.Series, otherwise: str) -> str:
+        return self.card.checks[name].if_missing or otherwise if values.isna().all() else ""
 
     def verdict(self, check: str) -> str:
-        """The ensemble's verdict on a check in words, for a sentence that is true in any run."""
-        ruling = self.rulings[check]
-        if ruling.verdict == "not testable":
-            return f"**not testable**: {ruling.note}"
-        if not ruling.members:
-            return f"**{ruling.verdict}** on your log"
-        passing = f"{ruling.support * ruling.members:.0f} of {ruling.members} members pass"
-        if (statement := self.card.checks[check]["statement"]) in self._stored_verdicts.index:
-            full = self._stored_verdicts.loc[statement]
-            counted = f"{full.support * full.members:.0f} of {full.members:.0f} members pass; " * bool(
-                full.support >= 0
+        """The ensemble's answer on a check in words, for a sentence that is true in any run."""
+        test, direction = self.card.checks[check], self.directions.get(check)
+        if direction is None:
+            return "**not judged** by the ensemble"
+        if not direction.verdict:
+            return f"{test.is_within(self.judged[check]).sum()} of {len(self.judged)} guesses are in range"
+        text = f"**{direction.verdict}**"
+        if direction.verdict == "depends":
+            text += f" on {self.ensemble.ranges[direction.nearest_input].label}"
+        return f"{text} ({direction.support * direction.members:.0f} of {direction.members} guesses have the sign)"
+
+    def show_numbers(self) -> None:
+        """Save the scorecard, and numbers.csv: the paper's numbers beside the reconstruction's."""
+        self.table(f"scorecard{self.suffix}", rows := self.card.table(), show=False)
+        names = pd.Index(list(self._published["numbers"]), name="number")
+        rows = rows[rows.evidence == MODEL].drop_duplicates("check").set_index("check").reindex(names)
+        numbers = rows[["quantity", "published", "lowest", "highest", "ours", "low", "high"]].reset_index()
+        numbers["within"] = rows["size"].isin(["reproduced", "given"]).to_numpy()
+        self.table("numbers", numbers, show=False)
+        say(f"**{numbers.within.sum()} of the paper's {len(numbers)} numbers are in range.** They are fitted.")
+        self.show(
+            numbers[["quantity", "published", "ours"]].assign(
+                **{"in range": numbers.within.map({True: "yes", False: "NO"})}
             )
-            return f"**{full.verdict}** in the stored full run ({counted}here {passing})"
-        if ruling.verdict == "depends":
-            return f"**depends** {ruling.note.replace('_', ' ')} ({passing})"
-        return f"**{ruling.verdict}** ({passing})"
+        )
 
     def show_claims(self) -> None:
-        """Save the scorecard, and show a line for each claim."""
-        self.table(f"scorecard{self.suffix}", numbers := self.card.table(), show=False)
-        if (is_rough := numbers.members.notna() & numbers.statement.isin(self._stored_verdicts.index)).any():
-            say("*The ensemble's numbers and verdicts below are STORED: those of the project's full run.*")
-            stored = self._stored_verdicts.loc[numbers.statement[is_rough]].set_axis(numbers.index[is_rough])
-            numbers = pd.concat([numbers[~is_rough], stored]).sort_index()
-        say(claims_markdown(claims_table(numbers)))
+        """Save the scorecard, and show a line for each claim. A further notebook shows only the directions."""
+        self.table(f"scorecard{self.suffix}", rows := self.card.table(), show=False)
+        claims = claims_table(rows)
+        if self.suffix:
+            directed = claims[(claims.direction != "") | (claims.elsewhere != "")]
+            self.show(directed[["statement", "direction", "elsewhere"]].rename(columns={"statement": "the paper"}))
+        else:
+            say(claims_markdown(claims))
 
     def credits(self, *logs: Any) -> None:
         super().credits(*self._logs, *logs)

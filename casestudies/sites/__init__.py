@@ -1,6 +1,7 @@
 """Each paper's machines and workload, built from its file in data/sites/."""
 
 from casestudies.sites.ensembles.ensemble import Ensemble
+from casestudies.sites.ensembles.reconstruction import Reconstruction
 from casestudies.sites.nas.site import NasSite, nas_site
 from casestudies.sites.newcastle.site import NewcastleSite, newcastle_site
 from casestudies.sites.outages import draw_outages
@@ -14,6 +15,7 @@ __all__ = [
     "Ensemble",
     "NasSite",
     "NewcastleSite",
+    "Reconstruction",
     "SccSite",
     "SlurmRecording",
     "TrestlesSite",

@@ -1,4 +1,4 @@
-"""Site files: sections of parameters, each marked as published, calibrated or assumed."""
+"""Site files: sections of parameters, each marked as published, calibrated, fitted or assumed."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ from msgspec import Struct
 from casestudies.base.files import checked, read_toml, study_data
 from casestudies.errors import InputError, unknown
 
-_ORIGINS = {"published", "calibrated", "assumed"}
+_ORIGINS = {"published", "calibrated", "fitted", "assumed"}
 
 
 class _Parameter(Struct):

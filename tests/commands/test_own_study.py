@@ -63,9 +63,9 @@ def test_a_sixth_study_runs_on_one_guess_and_on_an_ensemble(course):
         return pd.read_csv(course / "figures" / "claims.csv").set_index("study").loc["mine"]
 
     succeeds("reproduce", "mine", "--workers", 1)
-    assert (claim().verdict, claim().decided_by) == ("matches", "site model, one guess")
+    assert (claim()["size"], pd.isna(claim().direction)) == ("reproduced", True)
     page = (course / "figures" / "claims.md").read_text("utf-8")
-    assert ("Of 62 claims" in page, page.count("STORED")) == (True, 5)
+    assert ("of 62 claims" in page, page.count("STORED")) == (True, 5)
 
     write(
         course / "models" / "mine.py", MODEL + "SEARCH = {'waves': 2, 'wave_runs': 40, 'finalists': 30, 'repeats': 1}"
@@ -75,7 +75,7 @@ def test_a_sixth_study_runs_on_one_guess_and_on_an_ensemble(course):
     members = json.loads((course / "data" / "ensembles" / "mine.json").read_text())["members"]
     assert 0.45 < pd.DataFrame(members).load.median() < 0.55
     succeeds("reproduce", "mine", "--workers", 2)
-    assert (claim().verdict, claim().decided_by) == ("matches", "ensemble")
+    assert (claim()["size"], claim().direction) == ("reproduced", "holds")
     inputs = json.loads((course / "figures" / "mine" / "run.json").read_text())["sha256"]
     assert {"data/sites/mine.toml", "models/mine.py"} <= set(inputs)
 
@@ -196,7 +196,7 @@ def test_a_grid_joins_the_tables_of_its_runs(course):
     assert (course / "out" / "seed=2,label=%3Da%2Fb" / "mine" / "mine.ipynb").exists()
     lines = (course / "out" / "mine" / "own.csv").read_text().splitlines()
     assert lines[:2] == ["seed,label,seed_in_table,text,big", "1,'=a/b,007,'=1+1,12345678901234"]
-    assert (course / "out" / "claims.md").read_text().count("matches") == 2
+    assert (course / "out" / "claims.md").read_text().count("reproduced") == 2
     assert "From a quick run" in (course / "alone" / "claims.md").read_text("utf-8")
     assert_refused(run("reproduce", "mine", "--out", "out"), "holds a grid")
     assert_refused(run("reproduce", "mine", "--grid", "seed=1,2", "--out", "alone"), "holds a single run")

@@ -2,7 +2,6 @@ import csv
 import re
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import SAMPLE
@@ -13,54 +12,7 @@ from markdown_it.common.utils import escapeHtml
 
 from casestudies import InputError
 from casestudies.base.table_text import plain, read_csv, write_csv
-from casestudies.estimators.intervals import Interval
-from casestudies.presentation import Outputs, RealLogs, Scorecard, plots, real_logs
-from casestudies.presentation.scorecard import judge
-
-EFFECT = {"test": "effect", "published": [15, 20], "tolerance": 0}
-
-
-@pytest.mark.parametrize(
-    ("check", "ours", "verdict"),
-    [
-        ({"test": "value", "published": 25, "tolerance": 5}, (29, 28, 30), "matches"),
-        ({"test": "value", "published": 25, "tolerance": 5}, (30, 29, 31), "inconclusive"),
-        ({"test": "value", "published": 25, "tolerance": 5}, (30, np.nan, np.nan), "matches"),
-        ({"test": "value", "published": 25, "tolerance": 5}, (35, 30.1, 40), "differs"),
-        ({"test": "value", "published": 25, "tolerance": 5}, (30.1, 20, 40), "inconclusive"),
-        ({"test": "range", "published": [40, 60], "tolerance": 0}, (39, 39, 39), "differs"),
-        (EFFECT, (17, 16, 18), "matches"),
-        (EFFECT, (17, 12, 22), "inconclusive"),
-        (EFFECT, (2, -2, 6), "differs"),
-        ({**EFFECT, "published": [0, 8], "tolerance": 2}, (1, -1, 3), "inconclusive"),
-        (EFFECT, (17, -2, 36), "inconclusive"),
-        (EFFECT, (5, 1, 9), "same direction"),
-        (EFFECT, (-5, -9, -1), "differs"),
-        ({**EFFECT, "published": -20}, (-5, -9, -1), "same direction"),
-        ({"test": "positive"}, (1, 0.1, 2), "matches"),
-        ({"test": "positive"}, (1, -0.1, 2), "inconclusive"),
-        ({"test": "positive"}, (-1, -2, 0), "differs"),
-        ({"test": "positive"}, (1, np.nan, np.nan), "inconclusive"),
-        ({"test": "below", "published": 100, "tolerance": 5}, (95, 95, 95), "differs"),
-        ({"test": "below", "published": 100, "tolerance": 5}, (94, 94, 94), "matches"),
-        ({"test": "above", "published": 50, "tolerance": 0}, (50, 50, 50), "differs"),
-        ({"test": "at most", "published": 3, "tolerance": 5}, (8, 8, 8), "matches"),
-        ({"test": "at most", "published": 3, "tolerance": 5}, (8.5, 8.1, 9), "differs"),
-        (EFFECT, (np.nan, np.nan, np.nan), "not testable"),
-    ],
-)
-def test_verdicts(check, ours, verdict):
-    assert judge(check, Interval(*ours)) == verdict
-
-
-def test_a_tuned_or_given_number_never_matches_and_no_check_is_forgotten():
-    card = Scorecard("nas")
-    card.add("backfill_gain.level", 70, "site model")
-    card.add("backfill_gain.level", 70, "other real log")
-    card.add("paragon_range.mean", 50, "site model")
-    assert [row["verdict"] for row in card._rows.values()] == ["calibrated", "matches", "by construction"]
-    with pytest.raises(InputError, match="never judged"):
-        card.table()
+from casestudies.presentation import Outputs, RealLogs, plots, real_logs
 
 
 def test_text_from_a_log_stays_text(tmp_path):

@@ -14,7 +14,7 @@ from casestudies.sites.ensembles.ensemble import Ensemble, members_path
 from casestudies.sites.ensembles.hidden import hidden_member_coverage
 from casestudies.sites.ensembles.ranges import Input, assumed_inputs, changes_for, guess_at
 from casestudies.sites.ensembles.search import Search
-from casestudies.sites.published import published_checks, published_descriptions
+from casestudies.sites.published import published_descriptions
 
 INPUTS = [Input("load", low=0.3, high=0.9), Input("variation", low=0.3, high=3.0, is_log=True), Input("idle")]
 
@@ -134,10 +134,7 @@ def test_the_stored_members_lie_in_the_ranges_and_hold_only_inputs():
 
 
 def test_no_conclusion_about_trestles_is_a_description():
-    described = set(published_descriptions("trestles").index) & set(published_checks("trestles"))
-    assert {name.partition(".")[0] for name in described} == {
-        "mean_utilization", "median_expansion", "tail_expansion", "mean_wait", "few_outlier_users",
-    }  # fmt: skip
+    assert not published_descriptions("trestles").index.str.contains("strict|loose|knee|ranger|kraken").any()
 
 
 def test_each_member_has_its_own_users_and_the_same_at_every_point():

@@ -43,7 +43,7 @@ class Strict(Backfilling):
     """No job passes a blocked one."""
 
     def _parts(self, setting: Setting) -> list[Any]:
-        return [_easy_part(setting, drain_cores=0, reserves=False)]
+        return [_easy_part(setting, drain_cores=0, reserve_after_seconds=NEVER)]
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,28 @@ class _Passing(Backfilling):
 
 @dataclass(frozen=True)
 class FirstFit(_Passing):
-    """Every job that fits starts, unless the first blocked job takes `drain_share` of the machine or more."""
+    """Every job that fits starts, unless the first blocked job takes `drain_share` of the machine or more.
+
+    Once that job has waited for `reserve_after_seconds`, others start only if they don't delay it. That needs a pool.
+    """
 
     drain_share: float | None = None
+    reserve_after_seconds: int | None = None
+
+    @property
+    def _runs_on_nodes(self) -> bool:  # type: ignore[override]
+        return self.reserve_after_seconds is None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.drain_share is not None:
             require_positive("drain_share", self.drain_share, at_most=1)
+        if self.reserve_after_seconds is not None:
+            require_whole("reserve_after_seconds", self.reserve_after_seconds)
 
     def _parts(self, setting: Setting) -> list[Any]:
         drain_cores = NEVER if self.drain_share is None else smallest_big_job(self.drain_share, setting.machine.cores)
-        return [_easy_part(setting, self.order, drain_cores, reserves=False)]
+        return [_easy_part(setting, self.order, drain_cores, self.reserve_after_seconds or NEVER)]
 
 
 @dataclass(frozen=True)
@@ -107,12 +117,15 @@ class Dynamic(_Passing):
 
 
 def _easy_part(
-    setting: Setting, order: str | Callable[..., float] = "queue", drain_cores: int = NEVER, reserves: bool = True
+    setting: Setting,
+    order: str | Callable[..., float] = "queue",
+    drain_cores: int = NEVER,
+    reserve_after_seconds: int = 0,
 ) -> Any:
     code, keys = (BY_KEY, np.zeros(len(setting.jobs))) if callable(order) else (_ORDERS[order], np.zeros(0))
     if setting.machine.cluster:
-        return new_easy_on_nodes(setting.capacity, drain_cores, reserves, code, keys)
-    return EasyRule(drain_cores, reserves, code, keys, 0, np.zeros(0, np.int64))
+        return new_easy_on_nodes(setting.capacity, drain_cores, reserve_after_seconds == 0, code, keys)
+    return EasyRule(drain_cores, reserve_after_seconds, code, keys, 0, np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)

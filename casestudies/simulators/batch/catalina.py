@@ -9,51 +9,52 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import HOUR
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.jobs.table import real_numbers
 from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.queue import note_new_scores
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NONE, record
+from casestudies.simulators.compiling import NONE, inlined, record
 
-_TERMS = record("", "constant per_queue_second per_queue_second_squared")
+_TERMS = record("", "constant per_queue_second request target_expansion target_wait")
+_TOP = 1e8  # A target term, once the target is reached.
 
 
 @dataclass(frozen=True)
 class Qos:
-    """A quality of service: its base priority, and the targets that its jobs grow urgent towards."""
+    """A quality of service: its base priority, and any targets at which its jobs jump to the head of the queue."""
 
     priority: float = 0
-    target_expansion: float = 2
-    target_wait_seconds: float = 12 * HOUR
+    target_expansion: float | None = None
+    target_wait_seconds: float | None = None
 
     def __post_init__(self) -> None:
         _require_finite("priority", self.priority)
-        require_positive("target_wait_seconds", self.target_wait_seconds)
-        if require_positive("target_expansion", self.target_expansion) <= 1:
+        if self.target_wait_seconds is not None:
+            require_positive("target_wait_seconds", self.target_wait_seconds)
+        if self.target_expansion is not None and require_positive("target_expansion", self.target_expansion) <= 1:
             raise InputError(f"target_expansion must be above 1, not {self.target_expansion}")
 
 
 @dataclass(frozen=True)
 class Catalina(Priority):
-    """Moore et al. give the terms, but not the weights or the form of the two target terms. Those here are ours.
+    """The terms are those of Moore et al., and the weights those that Catalina's source shipped with in 2012.
 
-    A target term is the square of the job's progress towards the target: 0 on becoming eligible, and 1 on reaching it.
+    A target term is 1 / (target - present value), and 1e8 once the target is reached. In effect it is a step.
     `qos` maps values of the column `qos` to their `Qos`; other jobs have `default_qos`.
     """
 
-    resource_weight: float = 10  # For each node.
+    resource_weight: float = 250  # For each node.
     admin_weight: float = 1  # Times the column admin_priority.
     user_weight: float = 1  # Times the column user_priority, which can't be positive.
-    expansion_weight: float = 100
-    queue_time_weight: float = 0.05  # For each second since the job became eligible.
-    submit_time_weight: float = 0.005
-    wall_time_weight: float = -0.001  # For each second requested.
-    qos_weight: float = 1
-    target_expansion_weight: float = 1000
-    target_wait_weight: float = 1000
+    expansion_weight: float = 1
+    queue_time_weight: float = 0.03  # For each second since the job became eligible.
+    submit_time_weight: float = 1e-7
+    wall_time_weight: float = 0  # For each second requested.
+    qos_weight: float = 425
+    target_expansion_weight: float = 1
+    target_wait_weight: float = 1
     cores_per_node: int = 32
     default_qos: Qos = field(default_factory=Qos)
     qos: Mapping[str, Qos] = field(default_factory=dict, hash=False)
@@ -64,12 +65,11 @@ class Catalina(Priority):
             if weight.name.endswith("_weight"):
                 _require_finite(weight.name, getattr(self, weight.name))
 
-    def _part(self, setting: Setting) -> "_Polynomials":
-        """Reduce each job's priority to a polynomial in its two waits."""
+    def _part(self, setting: Setting) -> "_Terms":
         jobs, records, terms = setting.jobs, setting.state.jobs, np.zeros(len(setting.jobs), _TERMS)
         classes = [*self.qos.values(), self.default_qos]
         names = jobs["qos"].astype("str") if "qos" in jobs else [""] * len(jobs)
-        table = np.array([[qos.priority, qos.target_expansion, qos.target_wait_seconds] for qos in classes], float)
+        table = np.array([[q.priority, q.target_expansion or np.inf, q.target_wait_seconds or np.inf] for q in classes])
         priority, target_expansion, target_wait = table[pd.Index(list(self.qos), dtype="str").get_indexer(names)].T
         request = np.maximum(records["request"], 1).astype(float)
         own = real_numbers(jobs, "user_priority")
@@ -84,15 +84,15 @@ class Catalina(Priority):
             + self.qos_weight * priority
         )
         terms["per_queue_second"] = self.expansion_weight / request + self.queue_time_weight
-        terms["per_queue_second_squared"] = (
-            self.target_expansion_weight / (request * (target_expansion - 1)) ** 2
-            + self.target_wait_weight / target_wait**2
-        )
-        return _Polynomials(float(self.submit_time_weight), terms)
+        terms["request"], terms["target_expansion"], terms["target_wait"] = request, target_expansion, target_wait
+        weights = self.submit_time_weight, self.target_expansion_weight, self.target_wait_weight
+        return _Terms(float(weights[0]), float(weights[1]), float(weights[2]), terms)
 
 
-class _Polynomials(NamedTuple):
+class _Terms(NamedTuple):
     per_submit_second: float
+    target_expansion_weight: float
+    target_wait_weight: float
     terms: Any  # By job.
 
     def score_queue(self, s: BatchState) -> None:
@@ -104,9 +104,16 @@ class _Polynomials(NamedTuple):
                 s.jobs[job]["score"] = (
                     terms["constant"]
                     + self.per_submit_second * (now - s.jobs[job]["submit"])
-                    + (terms["per_queue_second"] + terms["per_queue_second_squared"] * queued) * queued
+                    + terms["per_queue_second"] * queued
+                    + self.target_expansion_weight * _urgency(terms["target_expansion"] - 1 - queued / terms["request"])
+                    + self.target_wait_weight * _urgency(terms["target_wait"] - queued)
                 )
         note_new_scores(s)
+
+
+@inlined
+def _urgency(gap: float) -> float:
+    return 1 / max(gap, 1 / _TOP)
 
 
 def _require_finite(name: str, value: Any) -> None:

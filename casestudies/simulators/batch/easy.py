@@ -16,7 +16,7 @@ IN_QUEUE_ORDER, SHORTEST_FIRST, BY_KEY = range(3)
 
 class EasyRule(NamedTuple):
     drain_cores: int  # Nothing passes a blocked job of this size or more.
-    reserves: bool
+    reserve_after_seconds: int  # A blocked job is protected once it has waited so long.
     order: int  # In which the jobs behind the blocked one are tried.
     keys: np.ndarray  # By job, for BY_KEY: the highest goes first.
     slip_seconds: int  # By which a reservation may be put off in all,
@@ -42,7 +42,7 @@ def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
     needs_latest = len(rule.latest_starts) > 0 and rule.latest_starts[blocked] == NONE
     if not needs_latest and next_fitting(s, slot + 1, hooks.room(s, True), NEVER, 0) == NONE:
         return
-    shadow = hooks.reserve(s, blocked) if rule.reserves else NEVER
+    shadow = hooks.reserve(s, blocked) if now - s.jobs[blocked]["submit"] >= rule.reserve_after_seconds else NEVER
     keep_frontiers_if_worthwhile(s)
     if needs_latest:  # Fixed once, so that slips can't add up and starve the job.
         rule.latest_starts[blocked] = shadow + rule.slip_seconds

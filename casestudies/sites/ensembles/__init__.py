@@ -1,4 +1,4 @@
-"""Ensembles: many guesses at a site model's assumed inputs, each of which fits what the paper saw.
+"""Guesses at a site model's unknown inputs: the reconstruction, the ensemble, and the searches for both.
 
 See docs/evidence.md.
 """

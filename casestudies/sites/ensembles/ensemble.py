@@ -13,8 +13,9 @@ import pandas as pd
 from casestudies.base.files import study_data, write_text
 from casestudies.base.sweeps import Workers, sweep
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.sites.ensembles.models import model_of
-from casestudies.sites.ensembles.ranges import Guess, Input, assumed_inputs, changes_for
+from casestudies.sites.ensembles.models import model_of, site_for
+from casestudies.sites.ensembles.ranges import Guess, Input, assumed_inputs, parameter_of
+from casestudies.sites.parameters import read_site_file
 
 FORMAT = 1
 _SEEDS_FOR_CHANCE = 8
@@ -29,6 +30,28 @@ def members_path(study: str, folder: str | Path | None = None) -> Path:
 def save_members(path: Path, guesses: list[Guess], search: Mapping[str, Any]) -> None:
     """`search` says how they were found. Members are inputs: nothing that they led to is stored with them."""
     write_text(path, json.dumps({"format": FORMAT, "search": search, "members": guesses}, indent=1) + "\n")
+
+
+def read_members(study: str, path: Path) -> tuple[list[Guess], dict[str, Any]]:
+    """The reverse of `save_members`. Inputs that the model no longer has are left out."""
+    dropped, remedy = model_of(study).dropped_inputs, f"`casestudies calibrate {study}` makes one"
+    try:
+        stored = json.loads(path.read_bytes())
+        version, guesses, search = stored["format"], [dict(guess) for guess in stored["members"]], stored["search"]
+    except OSError as error:
+        raise InputError(f"cannot read the ensemble {path}: {error.strerror}; {remedy}") from error
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"{path} is not an ensemble; {remedy}") from error
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version!r}, and this release of casestudies reads {FORMAT}")
+    if not guesses or any(set(guess) != set(guesses[0]) for guess in guesses):
+        raise InputError(f"{path} needs members that all have the same inputs; {remedy}")
+    known = {name for entries in read_site_file(study).values() for name in entries}
+    for name in guesses[0]:
+        if parameter_of(name) not in {*known, *dropped}:
+            raise unknown(f"input in {path}:", name, sorted(known))
+    kept = [name for name in guesses[0] if parameter_of(name) not in dropped]
+    return [{name: guess[name] for name in kept} for guess in guesses], search
 
 
 @dataclass(frozen=True)
@@ -49,21 +72,9 @@ class Ensemble:
     @classmethod
     def load(cls, study: str, folder: str | Path | None = None, seed: int = 0, workers: Workers = None) -> "Ensemble":
         """The members that `casestudies calibrate` stored in `folder`, or else the project's own."""
-        names, path = {entry.name for entry in model_inputs(study)}, members_path(study, folder)
-        remedy = f"`casestudies calibrate {study}` makes one"
-        try:
-            stored = json.loads(path.read_bytes())
-            version, guesses, search = stored["format"], [dict(guess) for guess in stored["members"]], stored["search"]
-        except OSError as error:
-            raise InputError(f"cannot read the ensemble {path}: {error.strerror}; {remedy}") from error
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise InputError(f"{path} is not an ensemble; {remedy}") from error
-        if version != FORMAT:
-            raise InputError(f"{path} has format {version!r}, and this release of casestudies reads {FORMAT}")
-        if len(guesses) < 2 or any(set(guess) != set(guesses[0]) for guess in guesses):
-            raise InputError(f"{path} needs two or more members, all with the same inputs; {remedy}")
-        for name in set(guesses[0]) - names:
-            raise unknown(f"input in {path}:", name, sorted(names))
+        guesses, search = read_members(study, path := members_path(study, folder))
+        if len(guesses) < 2:
+            raise InputError(f"{path} needs two or more members; `casestudies calibrate {study}` makes them")
         return cls(study, guesses, search, require_whole("seed", seed, minimum=0), workers)
 
     def __len__(self) -> int:
@@ -89,8 +100,7 @@ class Ensemble:
 
     def site(self, member: int = 1, machine: str | None = None) -> Any:
         """A member's site: the paper's own machine, or another of the site file with the same `common` inputs."""
-        changes = changes_for(self.study, self.guesses[member - 1], machine)
-        return model_of(self.study).site(*[machine] if machine else [], **changes)
+        return site_for(self.study, self.guesses[member - 1], machine)
 
     def rng(self, member: int = 1) -> np.random.Generator:
         """The generator that `run` gives this member. Each has its own users, and the same in every experiment."""

@@ -11,7 +11,7 @@ import numpy as np
 from casestudies.base.files import sha256, workspace
 from casestudies.errors import InputError
 from casestudies.sites.ensembles.ranges import Guess, changes_for
-from casestudies.sites.nas.eras import MACHINES, observe_eras
+from casestudies.sites.nas.eras import MACHINES, measure_machines, observe_eras
 from casestudies.sites.nas.site import NasSite, nas_site
 from casestudies.sites.newcastle.site import newcastle_site
 from casestudies.sites.newcastle.year import observe_pool
@@ -19,8 +19,16 @@ from casestudies.sites.parameters import first_machine, machine_parameters, read
 from casestudies.sites.scc.site import scc_site
 from casestudies.sites.scc.weeks import observe_weeks
 from casestudies.sites.trestles.site import trestles_site
-from casestudies.sites.trestles.year import observe_year
+from casestudies.sites.trestles.year import measure_year, measure_years
 from casestudies.sites.wrapping.site import observe_waits, wrapping_site
+
+
+class FitStep(NamedTuple):
+    """Part of the search for a reconstruction. It fits those inputs of its machines that no earlier step has."""
+
+    measure: Callable[[Any, np.random.Generator], Mapping[str, float]]  # One run's values of the paper's numbers.
+    machines: Sequence[str] = ()  # If any, `measure` gets a list of their sites.
+    sizes: Mapping[str, Any] = {}  # Keywords of `Fit`.
 
 
 class Model(NamedTuple):
@@ -28,6 +36,8 @@ class Model(NamedTuple):
     observe: Callable[[Any, np.random.Generator], Mapping[str, float]]  # One run's descriptions and conclusions.
     search: Mapping[str, Any] = {}  # Keywords of `Search`.
     machines: Sequence[str] = ()  # If any, `observe` gets a list of their sites.
+    fit_steps: Sequence[FitStep] = ()
+    dropped_inputs: Sequence[str] = ()  # A stored ensemble may have them.
 
 
 # For runs that are slow and noisy: fewer waves, and repeats only for the finalists that keep up.
@@ -39,8 +49,28 @@ def _nas_site(machine: str = "sp2", **changes: Any) -> NasSite:
 
 
 MODELS = {
-    "nas": Model(_nas_site, observe_eras, _RACE | {"waves": 6, "finalists": 130}, MACHINES),
-    "trestles": Model(trestles_site, observe_year),
+    "nas": Model(
+        _nas_site,
+        observe_eras,
+        _RACE | {"finalists": 100},
+        MACHINES,
+        [
+            FitStep(
+                measure_machines, ["ipsc", "sp2", "origin"], {"generations": 20, "population": 12, "first_step": 0.05}
+            ),
+            FitStep(measure_machines, ["paragon", "cm5"], {"generations": 6, "population": 6}),
+        ],
+    ),
+    "trestles": Model(
+        trestles_site,
+        measure_year,
+        _RACE | {"finalists": 120},
+        fit_steps=[
+            FitStep(measure_year, sizes={"generations": 40, "population": 14, "first_step": 0.12}),
+            FitStep(measure_years, ["ranger"], {"generations": 15, "population": 8}),
+            FitStep(measure_years, ["kraken"], {"generations": 15, "population": 8}),
+        ],
+    ),
     "scc": Model(scc_site, observe_weeks, _RACE),
     "newcastle": Model(newcastle_site, observe_pool, _RACE),
     "wrapping": Model(wrapping_site, observe_waits, _RACE | {"waves": 4, "finalists": 100}),
@@ -70,11 +100,15 @@ def _own_model(study: str, path: Path, checksum: str) -> Model:
         machine = machine or first_machine(study, read_site_file(study))
         return names["build"](machine_parameters(study, machine, changes)[1])
 
-    return Model(site, names["observe"], names.get("SEARCH", {}))
+    return Model(site, names["observe"], names.get("SEARCH", {}), fit_steps=[FitStep(names["observe"])])
 
 
-def observe_guess(study: str, guess: Guess, rng: np.random.Generator) -> Mapping[str, float]:
-    model = model_of(study)
-    if model.machines:
-        return model.observe([model.site(name, **changes_for(study, guess, name)) for name in model.machines], rng)
-    return model.observe(model.site(**changes_for(study, guess)), rng)
+def site_for(study: str, guess: Guess, machine: str | None = None) -> Any:
+    site, changes = model_of(study).site, changes_for(study, guess, machine)
+    return site(machine, **changes) if machine else site(**changes)
+
+
+def run_guess(
+    study: str, measure: Callable[..., Any], machines: Sequence[str], guess: Guess, rng: np.random.Generator
+) -> Mapping[str, float]:
+    return measure([site_for(study, guess, name) for name in machines] if machines else site_for(study, guess), rng)

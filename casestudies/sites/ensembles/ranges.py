@@ -22,10 +22,15 @@ class Input:
     high: float = 1.0
     is_log: bool = False
     choices: tuple[Any, ...] = ()
+    label: str = ""  # What it is, in words.
+    start: Any = None  # Where the fit begins.
 
     def __post_init__(self) -> None:
         if self.low > self.high or (self.is_log and self.low <= 0):
             raise InputError(f"the range of {self.name} must rise, and with log start above 0: {self.low}, {self.high}")
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.choices)) or f"{self.low:g} to {self.high:g}"
 
     @property
     def varies(self) -> bool:
@@ -40,6 +45,13 @@ class Input:
         value = low * (high / low) ** share if self.is_log else low + (high - low) * share
         return min(math.floor(value), self.high) if is_whole else float(f"{value:.4g}")
 
+    def share_of(self, value: Any) -> float:
+        """How far through the range a value lies. One outside the range counts as its nearer end."""
+        if self.choices:
+            return (self.choices.index(value) + 0.5) / len(self.choices) if value in self.choices else 0.5
+        scale = math.log if self.is_log else float
+        return (scale(min(max(value, self.low), self.high)) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
 
 def assumed_inputs(study: str) -> list[Input]:
     """The parameters of data/sites/STUDY.toml that have a `range` or `choices`. Its first machine is the paper's."""
@@ -52,21 +64,29 @@ def assumed_inputs(study: str) -> list[Input]:
 
 
 def _inputs_of(name: str, entry: Mapping[str, Any]) -> list[Input]:
-    if "assumed" not in entry:
-        raise InputError(f"{name} has a range, so it must be marked assumed, with the reason")
+    if not (reason := entry.get("fitted", entry.get("assumed"))):
+        raise InputError(f"{name} has a range, so it must be marked fitted or assumed, with the reason")
+    label, start = entry.get("label", name.replace("_", " ")), entry.get("start", entry["value"])
     if "choices" in entry:
-        return [Input(name, entry["assumed"], choices=tuple(entry["choices"]))]
-    low, high = entry["range"]
+        return [Input(name, reason, choices=tuple(entry["choices"]), label=label, start=start)]
+    (low, high), is_log = entry["range"], entry.get("log", False)
     if not isinstance(low, list):
-        return [Input(name, entry["assumed"], low, high, entry.get("log", False))]
-    items = enumerate(zip(low, high, strict=True))
-    return [Input(f"{name}[{place}]", entry["assumed"], *ends, entry.get("log", False)) for place, ends in items]
+        return [Input(name, reason, low, high, is_log, label=label, start=start)]
+    labels = label if isinstance(label, list) else [f"{label}, item {place + 1}" for place in range(len(low))]
+    return [
+        Input(f"{name}[{place}]", reason, *ends, is_log, label=labels[place], start=start[place])
+        for place, ends in enumerate(zip(low, high, strict=True))
+    ]
 
 
 def guess_at(inputs: Sequence[Input], point: Sequence[float]) -> Guess:
     """`point` has a share for each input that varies."""
     shares = iter(point)
     return {entry.name: entry.value_at(next(shares) if entry.varies else 0) for entry in inputs}
+
+
+def parameter_of(input_name: str) -> str:
+    return re.sub(r"^.*\.|\[\d+\]$", "", input_name)
 
 
 def changes_for(study: str, guess: Guess, machine: str | None = None) -> dict[str, Any]:
@@ -77,7 +97,7 @@ def changes_for(study: str, guess: Guess, machine: str | None = None) -> dict[st
     changes: dict[str, Any] = {}
     for name, value in guess.items():
         owner, _, item = name.rpartition(".")
-        parameter = re.sub(r"\[\d+\]$", "", item)
+        parameter = parameter_of(name)
         is_common = parameter not in sections[own_machine] and parameter not in sections[machine]
         if (owner or own_machine) == machine or (not owner and is_common):
             changes[parameter] = value if parameter == item else [*changes.get(parameter, []), value]

@@ -37,7 +37,6 @@ _ERA_LABELS = {
     "doubled": "doubled pool",
 }
 _MIX_CORES, _SMALL_CORES, _LONGEST_SECONDS = 128, 16, 2 * DAY
-_READINGS = ["skips", "drains"]
 
 
 def nas_site(machine: str, **changes: Any) -> "NasSite":
@@ -75,7 +74,7 @@ class NasSite:
         return replace(self, parameters=with_changes(self.name, self.parameters, changes))
 
     def steady(self, era: str, weeks: int) -> "NasSite":
-        """The machine as it was in one era, for `weeks`, with all its users there from the first day."""
+        """The machine as it was in one era, for `weeks`, with the same users from the first day to the last."""
         labels = list(self.eras)
         if era not in labels:
             raise unknown(f"era of the {self.name}:", era, labels)
@@ -83,7 +82,9 @@ class NasSite:
         first_day = self.parameters[keys[0]]
         dates = {key: first_day if position <= labels.index(era) else None for position, key in enumerate(keys)}
         until = first_day + timedelta(weeks=require_whole("weeks", weeks))
-        return replace(self, parameters=self.parameters | dates | {"until": until, "join_weeks": 0})
+        return replace(
+            self, parameters=self.parameters | dates | {"until": until, "join_weeks": 0, "debugging_runs": 0}
+        )
 
     def policy(self, era: str) -> Policy:
         p = self.parameters
@@ -91,9 +92,14 @@ class NasSite:
             return Policy(Strict())
         priority = DayNight(DayHours(*p["day_hours"]), p["big_share"], p["day_limit_seconds"])
         if era in ("first-fit", "timesharing"):
-            if (reading := p.get("first_fit_reading", "drains")) not in _READINGS:
-                raise unknown("reading of first-fit", reading, _READINGS)
-            return Policy(FirstFit(drain_share=p["big_share"] if reading == "drains" else None), priority)
+            readings = {
+                "skips": FirstFit(),
+                "drains": FirstFit(drain_share=p["big_share"]),
+                "drains after a day": FirstFit(reserve_after_seconds=DAY),
+            }
+            if p["first_fit_reading"] not in readings:
+                raise unknown("reading of first-fit", p["first_fit_reading"], readings)
+            return Policy(readings[p["first_fit_reading"]], priority)
         if era in ("dynamic backfilling", "doubled pool"):
             return Policy(Dynamic(p["shift_window_seconds"]), priority)
         raise unknown("era", era, _ERA_LABELS.values())
@@ -123,26 +129,22 @@ class NasSite:
         if not 0 < p["production_share"] < 1:
             raise InputError(f"production_share must lie between 0 and 1, not {p['production_share']}")
         producers = min(max(round(users * p["production_share"]), 1), users - 1)
-        groups = {"development": (users - producers, 1), "production": (producers, p["production_jobs_in_flight"])}
+        development_rng, production_rng, later_rng = rng.spawn(3)
+        joins, in_flight = self._join_times(users - producers), p["production_jobs_in_flight"]
+        debugging = self._users("development", "development", joins, 1, development_rng)
         tables = [
-            waiting_users(
-                self._job_classes(f"{group}_jobs"),
-                self._join_times(count),
-                self.end,
-                stream,
-                think_seconds=p["think_seconds"],
-                jobs_in_flight=in_flight,
-                overestimate=p["overestimate"],
-                odd_size_share=p["odd_size_share"],
-                name=group,
-            )
-            for (group, (count, in_flight)), stream in zip(groups.items(), rng.spawn(2), strict=True)
+            debugging,
+            self._users("production", "production", self._join_times(producers), in_flight, production_rng),
         ]
-        jobs = pd.concat([table.drop(columns="user") for table in tables], ignore_index=True).assign(
-            user=union_categoricals([table.user for table in tables]),
-            queue=pd.Categorical.from_codes(np.repeat([0, 1], [len(table) for table in tables]), list(groups)),
+        if p["debugging_runs"]:
+            scaled_up = self.changed(large_runtime_factor=p["scaled_runtime_factor"])
+            later = scaled_up._users("scaled", "production", joins, in_flight, later_rng)
+            tables[:1] = _one_after_the_other(debugging, later, p["debugging_runs"])
+        jobs = pd.concat([table.drop(columns=["user", "queue"]) for table in tables], ignore_index=True)
+        labels = {name: union_categoricals([table[name] for table in tables]) for name in ("user", "queue")}
+        return job_table(
+            jobs.assign(**labels), cores=p["cores"], timezone=p["timezone"], source=f"{self.name} site model"
         )
-        return job_table(jobs, cores=p["cores"], timezone=p["timezone"], source=f"{self.name} site model")
 
     def history(self, rng: np.random.Generator, jobs: pd.DataFrame | None = None) -> pd.DataFrame:
         """One simulation through all the eras: the scheduler changes while the same users go on working.
@@ -150,7 +152,9 @@ class NasSite:
         `jobs` are a `workload` that was drawn before.
         """
         workload_rng, machine_rng = rng.spawn(2)
-        office_hours = DayHours(*self.parameters["office_hours"])
+        office_hours = replace(
+            DayHours(*self.parameters["office_hours"]), weekend_hours=self.parameters["weekend_hours"]
+        )
         jobs = self.workload(workload_rng) if jobs is None else jobs
         simulation = Simulation(jobs, machine=self.machine(machine_rng), office_hours=office_hours)
         for era, begins in self.eras.items():
@@ -170,12 +174,31 @@ class NasSite:
             return times
         return np.append(times, np.full(newcomers, self.eras["doubled pool"]))
 
+    def _users(
+        self, name: str, queue: str, joins: np.ndarray, in_flight: int, rng: np.random.Generator
+    ) -> pd.DataFrame:
+        habits = {key: self.parameters[key] for key in ("think_seconds", "overestimate", "odd_size_share")}
+        classes = self._job_classes(f"{queue}_jobs")
+        jobs = waiting_users(classes, joins, self.end, rng, jobs_in_flight=in_flight, name=name, **habits)
+        return jobs.assign(queue=pd.Categorical.from_codes(np.zeros(len(jobs), np.int8), [queue]))
+
     def _job_classes(self, name: str) -> list[JobClass]:
         p, classes = self.parameters, []
         for cores, weight, mean_seconds, variation, longest_seconds in p[name]:
-            longer = p.get("small_runtime_factor" if cores <= _SMALL_CORES else "large_runtime_factor", 1)
-            commoner = p.get("big_job_factor", 1) if cores >= p["big_share"] * _MIX_CORES else 1
+            longer = p["small_runtime_factor" if cores <= _SMALL_CORES else "large_runtime_factor"]
+            commoner = p["big_job_factor"] if cores >= p["big_share"] * _MIX_CORES else 1
             size = max(round(cores * p["cores"] / _MIX_CORES), p["smallest_job_cores"])
             longest = min(round(longer * longest_seconds), max(longest_seconds, _LONGEST_SECONDS))
             classes.append(JobClass(size, commoner * weight, longer * mean_seconds, variation, longest))
         return classes
+
+
+def _one_after_the_other(debugging: pd.DataFrame, production: pd.DataFrame, mean_runs: int) -> list[pd.DataFrame]:
+    """Each developer turns to production after a number of runs. Those numbers lie evenly around `mean_runs`."""
+    user = debugging.user.cat.codes.to_numpy()
+    runs = np.ceil(2 * mean_runs * (user + 0.5) / len(debugging.user.cat.categories))
+    debugging = debugging[debugging.groupby(user).cumcount() < runs]
+    last_runs = debugging.job_id.groupby(debugging.user.cat.codes).last()
+    production = production.assign(user=production.user.cat.rename_categories(debugging.user.cat.categories))
+    after_debugging = production.user.cat.codes.map(last_runs)
+    return [debugging, production.assign(preceding_job=production.preceding_job.fillna(after_debugging))]

@@ -13,6 +13,7 @@ from casestudies.jobs.table import job_table
 from casestudies.metadata import Metadata
 from casestudies.simulators import (
     Catalina,
+    Easy,
     Limits,
     Machine,
     Outage,
@@ -73,8 +74,8 @@ class TrestlesSite:
         p = self.parameters
         limits = Limits(
             max_job_cores=int(self._scaled(p["max_job_cores"])),
-            max_request_seconds=p["max_hours"] * HOUR,
-            exception_seconds=p["exception_hours"] * HOUR,
+            max_request_seconds=p["max_hours"] * HOUR + p["padding_seconds"],
+            exception_seconds=p["exception_hours"] * HOUR + p["padding_seconds"],
             jobs_per_user=p["jobs_per_user"],
             iteration_seconds=p["cycle_seconds"] or p["iteration_seconds"],
             cores_per_node=p["cores_per_node"],
@@ -82,9 +83,9 @@ class TrestlesSite:
         priority = Catalina(
             resource_weight=p["resource_weight"],
             cores_per_node=p["cores_per_node"],
-            default_qos=Qos(target_expansion=p["target_expansion"]),
+            default_qos=Qos(0, p["target_expansion"] or None, p["target_wait_hours"] * HOUR or None),
         )
-        return Policy(Replanning(p["cycle_seconds"]), priority, limits)
+        return Policy(Replanning(p["cycle_seconds"]) if p["reserves_for_all"] else Easy(), priority, limits)
 
     def machine(self) -> Machine:
         """The nodes that are in service."""
@@ -98,7 +99,10 @@ class TrestlesSite:
 
     def schedule(self, jobs: pd.DataFrame, policy: Policy | None = None) -> pd.DataFrame:
         """Simulate the jobs. Their utilization is then a share of all nodes, in service or not, as in the paper."""
-        schedule = simulate(jobs, policy or self.policy(), machine=self.machine())
+        padding_seconds = self.parameters["padding_seconds"]
+        padded = jobs.assign(requested_time=jobs.requested_time + padding_seconds)
+        schedule = simulate(padded, policy or self.policy(), machine=self.machine())
+        schedule["requested_time"] -= padding_seconds
         Metadata(schedule).cores = self.parameters["cores"]
         return schedule
 

@@ -1,20 +1,24 @@
 """A year on Trestles in the paper's numbers, each under its name in data/published/trestles.toml."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import local_times
+from casestudies.base.clock import WEEK, local_times
 from casestudies.estimators import (
     daily_turnaround,
     find_knee,
     outlier_users,
     turnaround_summary,
+    utilization,
     utilization_ranges,
 )
 from casestudies.estimators.knee import Knee
 from casestudies.metadata import Metadata
 from casestudies.sites.trestles.site import TrestlesSite
 
+TURNAROUND = {"median": "median_expansion", "p95": "p95_expansion", "wait": "mean_wait_hours"}
 _FEWEST_DAYS = 10  # For a share or a median of days to mean anything.
 
 
@@ -24,17 +28,24 @@ def whole_days(jobs: pd.DataFrame) -> pd.DataFrame:
     return days.assign(date=local_times(days.date, Metadata(jobs).timezone).strftime("%Y-%m-%d"))
 
 
-def descriptions(jobs: pd.DataFrame, days: pd.DataFrame) -> dict[str, float]:
-    """How the machine ran: the numbers that the ensemble is fitted to."""
-    summary, outliers, table = turnaround_summary(jobs), outlier_users(jobs), utilization_ranges(days)
-    return {
-        "mean_utilization.mean": days.utilization_percent.mean(),
-        "median_expansion.excess": summary["median_expansion"] - 1,
-        "tail_expansion.year": summary["p95_expansion"],
-        "mean_wait.year": summary["mean_wait_hours"],
-        "few_outlier_users.share": outliers.share_percent.head(5).sum(min_count=1),
-        **dict(zip("days at " + table.range, 100 * table.days / table.days.sum(), strict=True)),
-    }
+def table_2(site: TrestlesSite, jobs: pd.DataFrame) -> dict[str, float]:
+    """One machine's column of that table. The first week is left out, since the machine starts empty."""
+    busy = utilization(jobs, [site.start + WEEK, site.end], count_downtime=True).utilization.item()
+    return {"utilization_percent": 100 * busy} | turnaround_summary(jobs[jobs.submit >= site.start + WEEK])
+
+
+def turnaround_numbers(machine: str, column: Mapping[str, float]) -> dict[str, float]:
+    """Those of a column of Table 2 that are outcomes."""
+    return {f"{machine.lower()}_{name}": column[measure] for name, measure in TURNAROUND.items()}
+
+
+def year_numbers(jobs: pd.DataFrame, days: pd.DataFrame) -> dict[str, float]:
+    """Table 1, and the five worst users' share of the outliers."""
+    numbers = {"top_five": outlier_users(jobs).share_percent.head(5).sum(min_count=1)}
+    for band, count, strict, loose in utilization_ranges(days).itertuples(index=False):
+        name, percent = band.removesuffix("%").replace("-", "_"), 100 / count if count else np.nan
+        numbers |= {f"days_{name}": count, f"strict_{name}": strict * percent, f"loose_{name}": loose * percent}
+    return numbers
 
 
 def knee_of(days: pd.DataFrame) -> Knee:
@@ -43,27 +54,28 @@ def knee_of(days: pd.DataFrame) -> Knee:
 
 
 def conclusions(days: pd.DataFrame) -> dict[str, float]:
-    """How turnaround follows utilization: the numbers that the fit never sees. Too few days give a missing one."""
+    """How turnaround follows utilization. Too few days give a missing one."""
 
     def factors(low: float, high: float) -> pd.Series:
         """The 95% factors of the days in a range of utilization."""
         found = days.p95_expansion[days.utilization_percent.between(low, high, inclusive="left")].dropna()
         return found if len(found) >= _FEWEST_DAYS else found[:0]
 
-    quiet, busy, full = factors(0, 40), factors(70, 90), factors(90, np.inf)
+    busy, full = factors(70, 90), factors(90, np.inf)
     worst = days.nlargest(12, "p95_expansion")
     return {
-        "knee.utilization": knee_of(days).at,
         "degrades_above_90.rise": full.median() / busy.median(),
         "degrades_above_90.below": 100 * (busy < 2).mean(),
-        "busy_days.strict": 100 * (full < 1.5).mean(),
-        "busy_days.loose": 100 * (full < 2).mean(),
-        "quiet_days.share": 100 * (quiet >= 2).mean(),
         "requested_lower.ratio": (worst.p95_expansion / worst.p95_requested_expansion).dropna().median(),
     }
 
 
-def observe_year(site: TrestlesSite, rng: np.random.Generator) -> dict[str, float]:
+def measure_year(site: TrestlesSite, rng: np.random.Generator) -> dict[str, float]:
+    """The paper's numbers on this machine. Of Ranger and Kraken it has only Table 2."""
     jobs = site.schedule(site.workload(rng))
-    days = whole_days(jobs)
-    return descriptions(jobs, days) | conclusions(days)
+    numbers = turnaround_numbers(site.name, table_2(site, jobs))
+    return numbers | year_numbers(jobs, whole_days(jobs)) if site.name == "Trestles" else numbers
+
+
+def measure_years(sites: Sequence[TrestlesSite], rng: np.random.Generator) -> dict[str, float]:
+    return {name: value for site in sites for name, value in measure_year(site, rng).items()}

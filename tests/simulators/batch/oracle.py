@@ -55,6 +55,12 @@ def next_hour_when(condition, time):
     return time
 
 
+def urgency(target, value):
+    if target is None:
+        return 0
+    return min(1 / (target - value), 1e8) if value < target else 1e8
+
+
 def catalina_priority(weights, job, now):
     """The paper's formula, term by term, for a job with no administrator's or user's value."""
     qos, queued, request = weights.default_qos, now - job.eligible, max(job.requested_time, 1)
@@ -66,8 +72,8 @@ def catalina_priority(weights, job, now):
         + (now - job.submit) * weights.submit_time_weight
         + job.requested_time * weights.wall_time_weight
         + qos.priority * weights.qos_weight
-        + ((expansion - 1) / (qos.target_expansion - 1)) ** 2 * weights.target_expansion_weight
-        + (queued / qos.target_wait_seconds) ** 2 * weights.target_wait_weight
+        + urgency(qos.target_expansion, expansion) * weights.target_expansion_weight
+        + urgency(qos.target_wait_seconds, queued) * weights.target_wait_weight
     )
 
 
@@ -252,7 +258,7 @@ class Oracle:
         if not queue or isinstance(rule, Strict):
             return
         head, *rest = queue
-        if isinstance(rule, FirstFit):
+        if isinstance(rule, FirstFit) and self.now - head.submit < (rule.reserve_after_seconds or math.inf):
             if rule.drain_share is None or head.cores < rule.drain_share * self.machine.cores:
                 for job in rest:
                     if self.places_now(job) and not self.is_over_cap(job):

@@ -49,12 +49,16 @@ def test_there_are_ten_weights_and_without_them_the_oldest_job_wins():
         ("expansion_weight", 50 / 2.2, {"second": (60, 10, 3)}),  # (10 + 40) / 10 against (50 + 90) / 50.
         ("wall_time_weight", 5, {"second": (60, 60, 3)}),
         ("qos_weight", 12.5, {"qos": [None, "other", "gold"], "settings": {"qos": {"gold": Qos(priority=4)}}}),
-        # Towards a factor of 2, the first is 1.8 times of the way and the second 4 times.
-        ("target_expansion_weight", 50 / (4**2 - 1.8**2), {"second": (60, 10, 3)}),
+        # Their factors are 2.8 and 5, and the target is 6.
+        (
+            "target_expansion_weight",
+            50 / (1 / 1 - 1 / 3.2),
+            {"second": (60, 10, 3), "settings": {"default_qos": Qos(target_expansion=6)}},
+        ),
         (
             "target_wait_weight",
-            50 / (1 - 0.5**2),  # The second has reached its 40 s; the first is halfway to 180 s.
-            {"qos": [None, "slow", "fast"], "settings": {"qos": {"slow": Qos(0, 2, 180), "fast": Qos(0, 2, 40)}}},
+            50 / 1e8,  # The second has reached its 40 s, and so the top; the first has no target.
+            {"qos": [None, "slow", "fast"], "settings": {"qos": {"fast": Qos(target_wait_seconds=40)}}},
         ),
     ],
 )

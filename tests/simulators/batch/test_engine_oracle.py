@@ -24,6 +24,7 @@ from casestudies.simulators import (
     Policy,
     Pool,
     PowerOfTwo,
+    Qos,
     Replanning,
     Reservation,
     Simulation,
@@ -41,6 +42,7 @@ def longest_wait_per_core(job, now):
 
 
 RULES = [Strict(), FirstFit(), FirstFit(drain_share=0.5), Easy(), Dynamic(TICK), Dynamic(3 * HOUR), Conservative()]
+RULES.insert(3, FirstFit(reserve_after_seconds=2 * HOUR))
 PRIORITIES = [SubmitOrder(), BigFirst(), DayNight(DayHours(8, 18)), longest_wait_per_core]
 PLACEMENTS = [
     Pool(),
@@ -53,7 +55,13 @@ CASES = [
     if not isinstance(rule, Conservative) or placement == Pool()
 ]
 # Weights with no common measure, so that rounding decides no order.
-CATALINA = Catalina(resource_weight=31.4159, queue_time_weight=0.0271828, wall_time_weight=-0.0141421, cores_per_node=4)
+CATALINA = Catalina(
+    resource_weight=31.4159,
+    queue_time_weight=0.0271828,
+    wall_time_weight=-0.0141421,
+    cores_per_node=4,
+    default_qos=Qos(0, 3.14159, 7 * HOUR + 0.5),
+)
 TWO_JOBS = Limits(jobs_per_user=2, iteration_seconds=TICK)
 CAPS = Limits(
     jobs_per_user=3, iteration_seconds=0, user_node_seconds=6 * HOUR, account_node_seconds=9 * HOUR, cores_per_node=4
