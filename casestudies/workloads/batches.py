@@ -64,6 +64,7 @@ class BatchMix:
     short_share: float = 0
     most_batch_core_seconds: float | None = None  # A batch with more work is sent in parts, at unrelated times.
     batch_spread: float = 0  # Deviation of the log of a batch's expected length, for jobs under the mean size.
+    widest_in_batches: float = np.inf  # A wider job is sent alone.
 
     def __post_init__(self) -> None:
         if min(require_positive(name, getattr(self, name)) for name in ("overestimate", "mean_batch_jobs")) < 1:
@@ -94,15 +95,18 @@ class BatchMix:
 
         scale = brentq(excess_mean, 1e-3, 1e12)
         activity = rng.lognormal(0, self.activity_spread, self.users)
-        expected = demand.sum() / (self.mean_batch_jobs * self.mean_runtime_seconds * np.dot(self.sizes, self.shares))
+        is_alone = np.greater(self.sizes, self.widest_in_batches)
+        batches_per_job = np.divide(self.shares, np.where(is_alone, 1, self.mean_batch_jobs))
+        expected = batches_per_job.sum() * demand.sum() / (self.mean_runtime_seconds * np.dot(self.sizes, self.shares))
         count = int(1.5 * expected) + 1000
         # A stream for each quantity, so that a higher demand gives the same batches and then more.
         lengths, sizes, grants, runtimes, jitters, requests, hours, seconds, users = rng.spawn(9)
         tests, lengths_of_tests, parts, scales = rng.spawn(4)
-        batch_cores = sizes.choice(self.sizes, count, p=self.shares)
+        batch_cores = sizes.choice(self.sizes, count, p=batches_per_job / batches_per_job.sum())
         # One huge batch of wide jobs would be much of the year's work, and the job mix would be left to chance.
         spread = np.where(batch_cores < np.dot(self.sizes, self.shares), self.batch_spread, 0)
         expected_jobs = 1 + (self.mean_batch_jobs - 1) * scales.lognormal(-(spread**2) / 2, spread)
+        expected_jobs[batch_cores > self.widest_in_batches] = 1
         batch = np.repeat(np.arange(count), lengths.geometric(1 / expected_jobs).clip(max=_MOST_BATCH_JOBS))
         cores = batch_cores[batch]
         is_exception = (grants.random(count) < share)[batch]

@@ -52,11 +52,11 @@ MODELS = {
     "nas": Model(
         _nas_site,
         observe_eras,
-        _RACE | {"finalists": 100},
+        _RACE | {"waves": 4, "wave_runs": 80, "finalists": 70},
         MACHINES,
         [
             FitStep(
-                measure_machines, ["ipsc", "sp2", "origin"], {"generations": 20, "population": 12, "first_step": 0.05}
+                measure_machines, ["ipsc", "sp2", "origin"], {"generations": 14, "population": 10, "first_step": 0.025}
             ),
             FitStep(measure_machines, ["paragon", "cm5"], {"generations": 6, "population": 6}),
         ],
@@ -64,11 +64,11 @@ MODELS = {
     "trestles": Model(
         trestles_site,
         measure_year,
-        _RACE | {"finalists": 120},
+        _RACE | {"waves": 4, "wave_runs": 80, "finalists": 70, "members": 24},
         fit_steps=[
-            FitStep(measure_year, sizes={"generations": 40, "population": 14, "first_step": 0.12}),
-            FitStep(measure_years, ["ranger"], {"generations": 15, "population": 8}),
-            FitStep(measure_years, ["kraken"], {"generations": 15, "population": 8}),
+            FitStep(measure_year, sizes={"generations": 20, "population": 12, "first_step": 0.03}),
+            FitStep(measure_years, ["ranger"], {"generations": 10, "population": 6, "first_step": 0.03}),
+            FitStep(measure_years, ["kraken"], {"generations": 7, "population": 6, "first_step": 0.02}),
         ],
     ),
     "scc": Model(scc_site, observe_weeks, _RACE),

@@ -26,6 +26,7 @@ from casestudies.simulators import (
 from casestudies.sites.parameters import machine_parameters, with_changes
 from casestudies.workloads.batches import BatchMix, rounded_request, size_shares
 
+_FIRST = 1e9  # A priority that no waiting gains.
 _WEEK_SCORES = np.array([-1.36, -0.38, 0.38, 1.36])  # The normal law's quartile midpoints, scaled to a deviation of 1.
 
 
@@ -118,6 +119,9 @@ class TrestlesSite:
         jobs = pd.concat([usual, *(jobs.assign(time_exception=False) for jobs in odd)]).sort_values(
             "submit", kind="stable"
         )
+        if p["planned_above_cores"]:  # They run back to back once a week, so that the machine is emptied only once.
+            is_planned, weekly = jobs.cores > p["planned_above_cores"], jobs.submit + (self.start - jobs.submit) % WEEK
+            jobs = jobs.assign(eligible=weekly.where(is_planned, jobs.submit), admin_priority=is_planned * _FIRST)
         # Negative numbers are the odd users.
         jobs["user"] = jobs.user.astype("category").map(
             lambda number: (
@@ -145,6 +149,7 @@ class TrestlesSite:
             mean_runtime_seconds=p["mean_runtime_hours"] * HOUR,
             limit_seconds=p["max_hours"] * HOUR,
             exception_seconds=p["exception_hours"] * HOUR,
+            widest_in_batches=self._scaled(p["widest_in_batches"]),
             most_batch_core_seconds=p["batch_machine_hours"] * HOUR * p["cores"] or None,
             **{name: p[name] for name in ("runtime_shape", "exception_share", "overestimate")},
             **{

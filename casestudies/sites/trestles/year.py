@@ -1,13 +1,15 @@
-"""A year on Trestles in the paper's numbers, each under its name in data/published/trestles.toml."""
+"""The Trestles paper's numbers, measured on a simulated site, and the experiments that both its notebooks run."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import WEEK, local_times
+from casestudies.base.clock import MINUTE, WEEK, local_times
 from casestudies.estimators import (
     daily_turnaround,
+    expansion_factors,
     find_knee,
     outlier_users,
     turnaround_summary,
@@ -16,6 +18,7 @@ from casestudies.estimators import (
 )
 from casestudies.estimators.knee import Knee
 from casestudies.metadata import Metadata
+from casestudies.simulators import Policy
 from casestudies.sites.trestles.site import TrestlesSite
 
 TURNAROUND = {"median": "median_expansion", "p95": "p95_expansion", "wait": "mean_wait_hours"}
@@ -39,12 +42,17 @@ def turnaround_numbers(machine: str, column: Mapping[str, float]) -> dict[str, f
     return {f"{machine.lower()}_{name}": column[measure] for name, measure in TURNAROUND.items()}
 
 
+def with_shares(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of `utilization_ranges`, with its excellent days also in percent."""
+    return table.assign(**{f"% under {bar}": 100 * table[f"days under {bar}"] / table.days for bar in ("1.5", "2")})
+
+
 def year_numbers(jobs: pd.DataFrame, days: pd.DataFrame) -> dict[str, float]:
     """Table 1, and the five worst users' share of the outliers."""
     numbers = {"top_five": outlier_users(jobs).share_percent.head(5).sum(min_count=1)}
-    for band, count, strict, loose in utilization_ranges(days).itertuples(index=False):
-        name, percent = band.removesuffix("%").replace("-", "_"), 100 / count if count else np.nan
-        numbers |= {f"days_{name}": count, f"strict_{name}": strict * percent, f"loose_{name}": loose * percent}
+    for band, count, *_, strict, loose in with_shares(utilization_ranges(days)).itertuples(index=False):
+        name = band.removesuffix("%").replace("-", "_")
+        numbers |= {f"days_{name}": count, f"strict_{name}": strict, f"loose_{name}": loose}
     return numbers
 
 
@@ -79,3 +87,38 @@ def measure_year(site: TrestlesSite, rng: np.random.Generator) -> dict[str, floa
 
 def measure_years(sites: Sequence[TrestlesSite], rng: np.random.Generator) -> dict[str, float]:
     return {name: value for site in sites for name, value in measure_year(site, rng).items()}
+
+
+def system_numbers(columns: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """From the three machines' columns of Table 2: the larger two's numbers, and each one's lead over the last."""
+    numbers = {}
+    for smaller, larger in pairwise(["Trestles", "Ranger", "Kraken"]):
+        numbers |= turnaround_numbers(larger, columns[larger])
+        for name, measure in TURNAROUND.items():
+            numbers[f"system_order.{name}_{larger.lower()}"] = columns[larger][measure] - columns[smaller][measure]
+    return numbers
+
+
+def year_at_80(site: TrestlesSite, rng: np.random.Generator) -> dict[str, float]:
+    """The top of the paper's plan, from the first day."""
+    site = site.changed(load=0.8, ramp=[1])
+    column = table_2(site, site.schedule(site.workload(rng)))
+    return {"raise_allocation.excess": column["median_expansion"] - 1, "raise_allocation.tail": column["p95_expansion"]}
+
+
+def waits_in_flood(site: TrestlesSite, jobs: pd.DataFrame, policy: Policy | None = None) -> dict[str, float]:
+    """Mean waits in minutes, of the jobs submitted during the flood."""
+    during = expansion_factors(site.schedule(jobs, policy))
+    during = during[during.submit.between(*site.flood_period)]
+    minutes, is_flooder = during.wait.astype(float) / MINUTE, during.user == "flooder"
+    return {"others": minutes[~is_flooder].mean(), "flooder": minutes[is_flooder].mean()}
+
+
+def harm_of_flood(site: TrestlesSite, load: float, weeks: int, rng: np.random.Generator) -> dict[str, float]:
+    """The minutes that it adds to the others' mean wait, with the two-job rule and without."""
+    site, harm = site.steady(load, weeks, flood=True), {}
+    jobs = site.workload(rng)
+    for name, variant in {"with the rule": site, "without": site.changed(jobs_per_user=None)}.items():
+        flooded, calm = waits_in_flood(variant, jobs), waits_in_flood(variant, jobs[jobs.user != "flooder"])
+        harm[name] = flooded["others"] - calm["others"]
+    return harm | {"flood_contained.harm": harm["without"] - harm["with the rule"]}
