@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -10,13 +9,12 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.scale import LogScale, register_scale
 from matplotlib.ticker import (
     FixedLocator,
     FuncFormatter,
-    LinearLocator,
     LogLocator,
     NullFormatter,
     NullLocator,
@@ -117,19 +115,6 @@ def panels(
     return figure, dict(zip(titles, axes, strict=False))
 
 
-def policy_panels(estimates: pd.DataFrame, x: str, xlabel: str, ylabel: str, low: float = 0) -> tuple[Figure, Axes]:
-    """A panel for each `log` and a line for each `policy`: percentages with intervals, against the column `x`.
-
-    The axis starts at `low`, or lower if a value needs it. Returns one panel, whose axes the others share.
-    """
-    figure, axes = panels(estimates.log, xlabel, ylabel)
-    for (log, policy), rows in estimates.groupby(["log", "policy"], sort=False):
-        points(axes[log], rows[x], rows, **style_of(policy))
-    ax = percent_axis(axes[estimates.log.iloc[0]], "", low=np.fmin(low, estimates["mean"].min() - 3))
-    legend(figure, ax)
-    return figure, ax
-
-
 def ratio_panels(estimates: pd.DataFrame, variant: str, measures: Mapping[str, str], xlabel: str) -> Figure:
     """A panel for each `measure`, with each variant's ratio to a baseline and its interval, on a logarithmic axis."""
     figure, axes = panels(measures.values(), xlabel, "", height=0.3 + 0.25 * estimates[variant].nunique())
@@ -143,31 +128,11 @@ def ratio_panels(estimates: pd.DataFrame, variant: str, measures: Mapping[str, s
     return figure
 
 
-def forest_panels(estimates: pd.DataFrame, variant: str, measures: Mapping[str, str]) -> Figure:
-    """A `forest` of the variants for each `measure`, on its own axis. A line marks the first variant, the baseline."""
-    height = 0.9 + 0.3 * estimates[variant].nunique()
-    figure, grid = plt.subplots(1, len(measures), sharey=True, squeeze=False, figsize=(9, height))
-    for ax, (measure, label) in zip(grid.flat, measures.items(), strict=True):
-        rows = estimates[estimates.measure == measure]
-        forest(ax, rows[variant], rows).set_xlabel(label)
-        ax.axvline(rows["mean"].iloc[0], color="0.35", linewidth=1)
-    return figure
-
-
 def forest(ax: Axes, labels: Iterable[str], estimates: pd.DataFrame, **style: Any) -> Axes:
     """A labelled row for each estimate, from the top down: a marker at its `mean`, and a bar from `low` to `high`."""
     points(ax, range(len(estimates)), estimates, horizontal=True, **style_of("model", linestyle="", **style))
     ax.set_yticks(range(len(estimates)), list(labels))
     ax.set_ylim(len(estimates) - 0.5, -0.5)
-    return ax
-
-
-def date_axis(ax: Axes) -> Axes:
-    """Few enough dates to fit under a small panel."""
-    ax.xaxis.set_major_locator(LinearLocator(3))
-    ax.xaxis.set_major_formatter(DateFormatter("%b %Y"))
-    for label, side in zip(ax.get_xticklabels(), ["left", "center", "right"], strict=True):
-        label.set(horizontalalignment=side, size="small")
     return ax
 
 
@@ -190,25 +155,6 @@ def legend(figure: Figure, ax: Axes, columns: int = 5) -> None:
     unique = dict(zip(labels, handles, strict=True))
     columns = min(columns, 3) if figure.get_figwidth() <= PHONE_INCHES else columns
     figure.legend(list(unique.values()), list(unique), loc="outside lower center", ncols=columns)
-
-
-def eras(ax: Axes, labels: Sequence[str], bounds: Sequence[Any], published: Iterable[Any]) -> Axes:
-    """Name the periods between `bounds`, and mark each one's published level, range or None."""
-    for position, (label, (begin, end), value) in enumerate(zip(labels, pairwise(bounds), published, strict=True)):
-        if position:
-            ax.axvline(begin, color="0.6", linewidth=0.8)
-        is_narrow = (end - begin) / (bounds[-1] - bounds[0]) < 0.012 * len(label)
-        place: dict[str, Any] = {
-            "xycoords": ("data", "axes fraction"),
-            "textcoords": "offset points",
-            "va": "top",
-            "color": "0.3",
-        }
-        ax.annotate(label, (begin, 1), (4, -4), rotation=90 if is_narrow else 0, **place)
-        for level in [] if value is None else np.atleast_1d(value):
-            ax.plot([begin, end], [level, level], **style_of("published", marker="", linewidth=1))
-    ax.set_xlim(bounds[0], bounds[-1])
-    return ax
 
 
 def percent_axis(ax: Axes, label: str = "Utilization", axis: str = "y", low: float = 0) -> Axes:

@@ -20,7 +20,7 @@ def test_text_from_a_log_stays_text(tmp_path):
     table = pd.DataFrame({"log": names, "policy": "FIFO", "x": -1, "mean": 50.0, "low": 40.0, "high": 60.0})
     outputs = Outputs("nas", tmp_path, "md,tex")
     plots.use_style()
-    outputs.figure("picture", plots.policy_panels(table, "x", "x", "y")[0], table, title=names[3], data=names[3])
+    outputs.figure("picture", plots.panels(table.log, "x", "y")[0], table, title=names[3], data=names[3])
     outputs.table("table", table, show=False)
     with (outputs.folder / "picture.csv").open() as file:
         rows = list(csv.DictReader(file))
