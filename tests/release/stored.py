@@ -1,12 +1,29 @@
 """Open the files that users stored with format version 1, and give all that they hold as plain values."""
 
+import io
 import json
+import os
+import subprocess
+import zipfile
 from pathlib import Path
+
+import pytest
 
 from casestudies import read_log
 
 VERSION_1 = Path(__file__).with_name("version_1")
 PARQUET_LOGS = ["every_column.parquet", "own_columns.parquet"]
+
+
+def release(commit, folder):
+    """Its files, from this checkout's history."""
+    result = subprocess.run(
+        ["git", "archive", "--format=zip", "-0", commit], cwd=VERSION_1.parents[2], capture_output=True
+    )
+    if result.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this checkout lacks the commit {commit}")
+    zipfile.ZipFile(io.BytesIO(result.stdout)).extractall(folder)
+    return folder
 
 
 def plain(table):

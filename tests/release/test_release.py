@@ -1,16 +1,11 @@
-"""What commit 60f3954 offered still works, and what it stored still opens. record.py wrote version_1/."""
+"""What commit 60f3954 stored still opens. Its code wrote version_1/."""
 
-import io
 import json
-import os
 import shutil
-import subprocess
-import zipfile
 
 import pandas as pd
 import pytest
 import stored
-from helpers import ROOT
 from stored import VERSION_1, lost
 
 from casestudies import InputError
@@ -21,7 +16,6 @@ from casestudies.logs.formats import parquet
 from casestudies.presentation import Outputs, RealLogs, real_logs
 from casestudies.presentation.provenance import read_record
 
-RELEASE = "60f3954"
 CONTENTS = json.loads((VERSION_1 / "contents.json").read_bytes())
 STUDIES = ["nas", "trestles", "scc", "newcastle", "wrapping"]
 
@@ -66,16 +60,9 @@ def test_a_stored_result_opens_whole(monkeypatch, tmp_path):
     assert lost(CONTENTS["ladder"], stored.plain(stored_result(VERSION_1 / "ladder.csv", monkeypatch, tmp_path))) == []
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The release's notebooks and docs, as `casestudies init` copied them, and its stored results."""
-    command = ["git", "archive", "--format=zip", RELEASE, "notebooks", "docs", "data/stored"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True)
-    if result.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this checkout lacks the commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("released")
-    zipfile.ZipFile(io.BytesIO(result.stdout)).extractall(folder)
-    return folder
+@pytest.fixture(scope="module", params=["60f3954", "db184a4"])
+def released(request, tmp_path_factory):
+    return stored.release(request.param, tmp_path_factory.mktemp("released"))
 
 
 def test_every_stored_result_of_the_release_opens_whole(released, monkeypatch, tmp_path):
