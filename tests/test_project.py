@@ -17,6 +17,7 @@ import pytest
 from helpers import ROOT
 
 import casestudies
+from casestudies.presentation.claims import totals
 
 LAYERS = [
     {"base", "errors", "jobs", "metadata", "exports", "cluster"},
@@ -219,5 +220,4 @@ def test_the_reference_is_up_to_date():
 
 def test_the_readme_has_the_claims_totals():
     readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
-    for verdict, count in pd.read_csv(ROOT / "figures" / "claims.csv").verdict.value_counts().items():
-        assert f" {count} {verdict}" in readme
+    assert totals(pd.read_csv(ROOT / "figures" / "claims.csv")) in readme

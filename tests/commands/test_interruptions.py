@@ -22,8 +22,7 @@ import pandas as pd
 from casestudies import sweep
 from casestudies.presentation import Outputs
 from casestudies.presentation.scorecard import COLUMNS
-row = dict.fromkeys(COLUMNS, 1) | {{"study": "{study}", "statement": "a: b", "evidence": "site model"}}
-row["verdict"] = "matches"
+row = dict.fromkeys(COLUMNS, 1) | {{"study": "{study}", "evidence": "site model", "size": "reproduced"}}
 outputs = Outputs("{study}", out)
 outputs.table("scorecard", pd.DataFrame([row]), show=False)
 """

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, SAMPLE, assert_refused, run, write_busy_log
@@ -19,7 +20,7 @@ FIGURES = ROOT / "figures"
 
 
 def scorecard(folder):
-    return pd.read_csv(folder / "scorecard.csv").fillna({"note": ""})
+    return pd.read_csv(folder / "scorecard.csv").fillna({"note": "", "log": ""})
 
 
 def contents(folder):
@@ -49,16 +50,14 @@ def test_the_readers_own_log_offline(tmp_path):
     assert all(path.with_suffix(".csv").exists() for path in made.glob("*.png"))
     own = card[card.evidence == "other real log"]
     assert len(own) == 3
-    assert own.note.str.startswith(f"'{name}").all()
+    assert set(own.log) == {f"'{name}"}
     assert own.ours.notna().sum() >= 2
     assert card.stored.equals(card.evidence == "original data")
-    notebook = (made / "nas.ipynb").read_text(encoding="utf-8")
-    assert str(tmp_path) not in notebook
-    assert '"papermill":' not in notebook
-    # Two members can't judge the paper, so the reader is told what all of them found.
-    assert "in the stored full run" in notebook
-    assert "of 2 members pass." not in notebook
-    assert "of 20 members pass" in notebook
+    for notebook in ("nas.ipynb", "nas_further.ipynb"):
+        text = (made / notebook).read_text(encoding="utf-8")
+        assert str(tmp_path) not in text
+        assert '"papermill":' not in text
+    assert "From a quick run" in (tmp_path / "build" / "claims.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
@@ -95,7 +94,7 @@ def test_a_full_run_gives_the_committed_numbers(studies, real_logs, shared, tmp_
             for key in stored.glob("*.json"):
                 assert (tmp_path / study / "real_logs" / key.name).read_text() == key.read_text()
     assert not scorecard(tmp_path).stored.any()
-    assert "not run" not in set(scorecard(tmp_path).verdict)
+    assert "not run" not in set(scorecard(tmp_path)["size"])
     ours, committed = (pd.read_csv(folder / "claims.csv") for folder in (tmp_path, FIGURES))
     assert ours.to_csv(index=False) == committed[committed.study.isin(studies)].to_csv(index=False)
     subprocess.run([sys.executable, shared / "coverage", "--figures", tmp_path, *studies], check=True)
@@ -121,27 +120,15 @@ def test_every_study_runs_quickly_on_the_real_logs(real_logs, tmp_path):
 
 @pytest.mark.slow
 def test_plain_papermill_without_logs_or_stored_results(tmp_path):
-    settings = [
-        "-p",
-        "quick",
-        "True",
-        "-p",
-        "offline",
-        "True",
-        "-p",
-        "logs",
-        f"KTH-SP2,{SAMPLE}",
-        "-p",
-        "out",
-        tmp_path,
-    ]
+    given = {"quick": "True", "offline": "True", "logs": f"KTH-SP2,{SAMPLE}", "out": tmp_path}
+    settings = [word for name, value in given.items() for word in ("-p", name, value)]
+    notebook = ROOT / "notebooks" / "nas_further.ipynb"
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-    arguments = [sys.executable, "-m", "papermill", ROOT / "notebooks" / "nas.ipynb", tmp_path / "run.ipynb", *settings]
+    arguments = [sys.executable, "-m", "papermill", notebook, tmp_path / "run.ipynb", *settings]
     subprocess.run(arguments, check=True, cwd=tmp_path, env=os.environ | {"PATH": path})
-    card = scorecard(tmp_path / "nas")
-    assert set(card.verdict[card.evidence == "other real log"]) == {"not run", "not testable"}
+    assert set(pd.read_csv(tmp_path / "nas" / "scorecard_further.csv").evidence.dropna()) == {"ensemble"}
     assert set(pd.read_csv(tmp_path / "nas" / "policy_ladder_logs.csv").source) == {"site model"}
-    record = json.loads((tmp_path / "nas" / "run.json").read_text())
+    record = json.loads((tmp_path / "nas" / "run_further.json").read_text())
     assert (record["parameters"]["seed"], record["parameters"]["quick"]) == (1999, True)
     assert record["sha256"][str(SAMPLE)] == hashlib.sha256(SAMPLE.read_bytes()).hexdigest()
     assert record["versions"]["pandas"] == pd.__version__
@@ -159,21 +146,18 @@ def test_trestles_on_logs_that_lack_waits_requests_or_length(tmp_path):
     assert "no-waits.swf records no waits" in result.stderr
     assert "Warning" not in result.stderr
     card = scorecard(tmp_path / "build").query("evidence == 'other real log'")
-    assert set(card.verdict[card.note.str.startswith("no-waits.swf")]) == {"not testable"}
-    requested = card[card.claim == "requested_lower"].set_index(
-        card.note.str.split(r"[: ]").str[0][card.claim == "requested_lower"]
-    )
+    assert set(card.log) == {"full.swf", "no-requests.swf", "short.swf"}
+    requested = card[card.claim == "requested_lower"].set_index("log")
     assert requested.ours["full.swf"] > 1
-    assert requested.note["no-requests.swf"] == "no-requests.swf: the log has no requested times"
+    assert requested.note["no-requests.swf"] == "the log has no requested times"
 
 
 @pytest.mark.slow
 def test_trestles_with_no_suitable_log(tmp_path):
     result = run("reproduce", "trestles", "--quick", "-p", f"logs={SAMPLE}", "-p", "members=2", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    given = json.loads((tmp_path / "build" / "trestles" / "run.json").read_text())["parameters"]
+    given = json.loads((tmp_path / "build" / "trestles" / "run_further.json").read_text())["parameters"]
     assert (given["members"], given["weeks"]) == (2, 3)
-    assert "What we find" not in (tmp_path / "build" / "trestles" / "trestles.ipynb").read_text("utf-8")
     assert set(pd.read_csv(tmp_path / "build" / "trestles" / "logs_read.csv").source) == {"site model"}
 
 
@@ -198,9 +182,21 @@ def test_the_scc_tables_describe_the_readers_own_log(is_bare, tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_the_committed_notebook_is_executed_and_clean(study):
-    notebook = nbformat.read(ROOT / "notebooks" / f"{study}.ipynb", 4)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+def test_the_committed_notebooks_are_executed_and_clean(study):
+    notebooks = [nbformat.read(path, 4) for path in ROOT.glob(f"notebooks/{study}*.ipynb")]
+    outputs = [output for notebook in notebooks for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == len(list(FIGURES.glob(f"{study}/*.png")))
     assert not [output for output in outputs if output.output_type == "error"]
-    assert not re.search(r"injected-parameters|\.staging", nbformat.writes(notebook))
+    assert not re.search(r"injected-parameters|\.staging", "".join(map(nbformat.writes, notebooks)))
+
+
+@pytest.mark.parametrize("study", [path.stem for path in sorted(ROOT.glob("data/reconstructions/*.json"))])
+def test_a_lecture_is_short_and_gives_the_listed_numbers(study, shared):
+    cells = [cell for cell in nbformat.read(ROOT / "notebooks" / f"{study}.ipynb", 4).cells if cell.cell_type == "code"]
+    apart = {"drawing", "widget", "exercise", "self-check", "solution"}
+    code = "\n".join(cell.source for cell in cells if not apart & set(cell.metadata.get("tags", [])))
+    assert len([line for line in code.splitlines() if line]) <= 220
+    assert "study.ensemble" not in code
+    listed = pd.read_csv(shared / "numbers.csv").query("study == @study").set_index("number")
+    ours = pd.read_csv(FIGURES / study / "numbers.csv").set_index("number").loc[listed.index]
+    assert ours.within.equals(ours.ours.between(listed.lowest.fillna(-np.inf), listed.highest.fillna(np.inf)))

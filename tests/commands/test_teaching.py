@@ -278,14 +278,14 @@ def test_every_link_of_a_copys_notebooks_leads_to_a_file(write_copy, tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_the_first_part_of_a_study_exports_as_slides(study):
+def test_a_lecture_exports_as_slides(study):
     notebook = nbformat.read(ROOT / "notebooks" / f"{study}.ipynb", 4)
     page, _ = SlidesExporter(exclude_input=True).from_notebook_node(notebook)
     slides = [section for section in BeautifulSoup(page, "html.parser").select("section section")]
     assert len(slides) > 15
     assert all(slide.get_text().strip() or slide.img for slide in slides)
     text = " ".join(slide.get_text() for slide in slides)
-    assert "Part 1" in text
+    assert "you can:" in text
     assert not re.search("Part 2\\. Going|One answer of many|Correct\\.", text)
 
 
@@ -301,7 +301,7 @@ def test_a_study_is_ready_to_teach_from(study):
     kinds = re.findall(r"(?m)^### \d\. ([\w ]+) \(\d+ minutes\)", text)
     assert (kinds[0], kinds[-1]) == ("Predict", "Open question")
     assert len(kinds) == len(tagged(notebook, "exercise")) == len(tagged(notebook, "self-check")) >= 4
-    assert re.search(r"\*\*Learning goals.\*\*|After Part 1 you can:", text)
+    assert re.search(r"\*\*Learning goals.\*\*|After (it|Part 1) you can:", text)
     assert re.search(r"= Outputs\(.*\noutputs.record\(globals\(\)\)|= Study\(.*, globals\(\)\)", text)
     assert not [cell.id for cell in tagged(notebook, "solution") if re.search(r"\.(figure|table)\(", cell.source)]
     assert not [cell.id for cell in notebook.cells if cell.cell_type == "code" and len(cell.source.splitlines()) > 25]
@@ -389,7 +389,7 @@ def test_the_index_counts_the_scorecard_at_hand(student_notebooks, tmp_path, mon
         return "".join(shown_text(cell) for cell in executed.cells if cell.cell_type == "code")
 
     monkeypatch.chdir(student_notebooks)
-    assert re.search("Of 61 claims: .* STORED", index_text())
+    assert re.search("By size, of 61 claims: .* STORED", index_text())
     rows = (ROOT / "figures" / "scorecard.csv").read_text(encoding="utf-8").splitlines()[:3]
     (tmp_path / "scorecard.csv").write_text("\n".join(rows), encoding="utf-8")
-    assert "Of 1 claims: 1 matches." in index_text(out=str(tmp_path))
+    assert "By size, of 1 claims: 1 reproduced." in index_text(out=str(tmp_path))

@@ -14,8 +14,7 @@ def test_offline_it_runs_on_a_generated_background_and_says_so(tmp_path):
     for name in ("fig3_horizontal", "fig4_vertical", "backfill_ablation", "combined", "advice_map", "real_log_savings"):
         assert set(pd.read_csv(made / f"{name}.csv").source) == {"site model"}
     card = pd.read_csv(made / "scorecard.csv")
-    assert (card.verdict == "not run").equals(card.evidence == "other real log")
-    assert card.evidence.value_counts().tolist() == [9, 5]
+    assert card.evidence.value_counts().to_dict() == {"ensemble": 9}
 
 
 def test_the_readers_own_logs_and_workflow(tmp_path):
