@@ -1,11 +1,12 @@
 """Lines as records, and records as fields or as pairs of a name and a value."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
@@ -51,6 +52,19 @@ class Fields:
         offsets[-1] = len(self._data)
         spans = pa.StringArray.from_buffers(2 * len(first), pa.py_buffer(offsets), self._data)
         return spans.take(np.arange(0, len(spans), 2))
+
+
+def csv_columns(text: pa.Array, delimiter: str, width: int, wanted: Mapping[Any, int], kind: Any) -> dict[Any, Any]:
+    """The `wanted` columns of lines that all have `width` fields. Any other line, or `kind` of value, raises."""
+    content = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
+    types = dict.fromkeys(map(str, wanted.values()), kind)
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 2, column_names=map(str, range(width))),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[], check_utf8=False),
+    )
+    return {name: table[str(at)].combine_chunks() for name, at in wanted.items()}
 
 
 def pieces(text: pa.Array, delimiter: str) -> tuple[pa.Array, Integers]:

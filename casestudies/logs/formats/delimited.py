@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from casestudies.base.notes import words
 from casestudies.jobs.table import Integers
 from casestudies.logs.columns import free_text_positions, is_sacct, recognise
-from casestudies.logs.fields import single_spaced, whole_records
+from casestudies.logs.fields import csv_columns, single_spaced, whole_records
 from casestudies.logs.formats.slurm import STATES
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
@@ -152,7 +151,7 @@ def _cells(reading: Reading, layout: Layout, blocks: Iterator[Lines], wanted: Ma
 
     for (text, lines), is_proper in _rows(reading, blocks, fit, _OPEN_QUOTE, f"A row must have {width} fields."):
         regular = text if is_proper.all() else pc.if_else(is_proper, text, mark * (width - 1))
-        cells = _csv_cells(regular, mark, width, wanted)
+        cells = csv_columns(regular, mark, width, wanted, pa.string())
         if not is_proper.all():
             # Where free text can be taken as longer or as shorter, the values that then differ are unknown.
             longest, shortest = (extract(text.filter(~is_proper), pattern) for pattern in (greedy, lazy))
@@ -162,18 +161,6 @@ def _cells(reading: Reading, layout: Layout, blocks: Iterator[Lines], wanted: Ma
                 matched = pc.replace_substring(pc.if_else(is_known[name], longest[f"c{at}"], ""), mark, delimiter)
                 cells[name] = pc.replace_with_mask(cells[name], ~is_proper, matched)
         yield lines, {name: pc.utf8_trim(text, ' "\t\N{NO-BREAK SPACE}') for name, text in cells.items()}
-
-
-def _csv_cells(text: pa.Array, delimiter: str, width: int, wanted: Mapping[str, int]) -> dict[str, pa.Array]:
-    content = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
-    types = {str(at): pa.string() for at in wanted.values()}
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 2, column_names=map(str, range(width))),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False),
-    )
-    return {name: table[str(at)].combine_chunks() for name, at in wanted.items()}
 
 
 def _row_pattern(layout: Layout, sign: str, wanted: Mapping[str, int], repeat: str) -> str:

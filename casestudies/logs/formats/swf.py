@@ -7,7 +7,7 @@ text for names, then sites and more. It comes as text or as SQLite.
 import re
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,10 @@ from casestudies.base.notes import words
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES, SCHEMA
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import Fields, single_spaced
+from casestudies.logs.fields import Fields, csv_columns, single_spaced
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import Lines, quoted
-from casestudies.logs.values import Batches, Flags, Floats, as_cells, equals, flags, matches, numbers
+from casestudies.logs.values import Batches, Flags, as_cells, equals, flags, matches, numbers
 
 FIELD_COUNT, GWF_FIELD_COUNT, CANCELLED = 18, 29, 5
 POSITIONS = {
@@ -70,7 +70,7 @@ _SQL_NAMES = {
     "account": "ProjectID",
 }
 _NAMES = ["job_id", "user", "group", "queue", "partition", "cluster", "account"]
-_TOO_LARGE = 10**14
+_TOO_LARGE, _NO_NUMBER = 10**14, 2**62
 _BLOCK_BYTES = 2**19  # Small blocks reuse memory, which is quicker than getting more.
 _STATUS_NAMES = {-1: "", 0: "failed", 1: "completed", 2: "partial", 3: "completed", 4: "failed", 5: "cancelled"}
 
@@ -86,7 +86,8 @@ def read_swf(reading: Reading, separator: str = " ") -> None:
     counts = records.pop("count")
     is_readable = (counts > 0) & (counts == np.bincount(counts[counts > 0], minlength=1).argmax())
     _reject_lines(reading, records["line"], is_readable, header)
-    records = {name: records.pop(name)[is_readable] for name in list(records)}
+    if not is_readable.all():
+        records = {name: records.pop(name)[is_readable] for name in list(records)}
     origin = _header_number(header, "UnixStartTime", reading) or 0
     if "unixstarttime" not in header:
         reading.note("no_origin")
@@ -104,25 +105,35 @@ def _swf_records(lines: Lines, separator: str, header: dict[str, str]) -> dict[s
         if match := re.match(r";++\s*+(\w++)\s*+:\s*+(\S.*)", comment):
             header.setdefault(match[1].lower(), match[2].rstrip(separator))
     text, line_numbers = Lines(text, lines.numbers).where(~is_comment & ~equals(text, ""))
+    records, counts = _swf_fields(text, separator)
+    return records | {"line": line_numbers, "count": np.where(_is_sound(records) & (counts >= FIELD_COUNT), counts, 0)}
+
+
+def _swf_fields(text: pa.Array, separator: str) -> tuple[dict[str, Integers], Integers]:
+    with suppress(pa.ArrowInvalid):  # Twice as quick, for lines of nothing but 18 whole numbers.
+        columns = csv_columns(text, separator, FIELD_COUNT, {at: at for at in range(FIELD_COUNT)}, pa.int64())
+        return {name: np.array(columns[at]) for name, at in POSITIONS.items()}, np.full(len(text), FIELD_COUNT)
     if separator != " " or not flags(pc.string_is_ascii(text)).all():
         text = pc.ascii_trim_whitespace(pc.replace_substring_regex(text, f'[{separator}"\\pZ]', " "))
-    if flags(pc.match_substring(text, ";")).any():
+    if matches(text, ";").any():
         text = pc.replace_substring_regex(text, ";.*", "")
     cells = pc.ascii_split_whitespace(text)
-    values, offsets = np.append(numbers(cells.values), np.nan), np.asarray(cells.offsets)
-    others = np.flatnonzero(~np.isfinite(values))  # A site's own columns may follow the numbers.
+    values, offsets = _whole_numbers(cells.values, absent=_NO_NUMBER), np.asarray(cells.offsets)
+    others = np.append(np.flatnonzero(values == _NO_NUMBER), len(values))  # A site's own columns may follow.
     counts = np.minimum(others[np.searchsorted(others, offsets[:-1])], offsets[1:]) - offsets[:-1]
-    records, is_sound = _rounded({name: values.take(offsets[:-1] + at, mode="clip") for name, at in POSITIONS.items()})
-    return records | {"line": line_numbers, "count": np.where(is_sound & (counts >= FIELD_COUNT), counts, 0)}
+    return {name: values.take(offsets[:-1] + at, mode="clip") for name, at in POSITIONS.items()}, counts
 
 
-def _rounded(values: Mapping[str, Floats]) -> tuple[dict[str, Integers], Flags]:
-    """Whole numbers, in which an unknown one stays negative; and which records have none that is too large."""
-    table = np.array(list(values.values()))
-    is_sound = ~(abs(table) > _TOO_LARGE).any(axis=0)
-    is_sound &= ~(np.fmax(values["allocated"], values["requested_cores"]) > MAX_CORES)
-    table = np.where(table >= 0, np.rint(table), np.fmin(np.floor(table), -1))
-    return {name: column.astype(np.int64) for name, column in zip(values, table, strict=True)}, is_sound
+def _whole_numbers(text: pa.Array, absent: int) -> Integers:
+    """Decimals are rounded, but so that an unknown value stays negative."""
+    values = numbers(text)
+    rounded = np.where(values >= 0, np.rint(values), np.floor(values)).clip(-2 * _TOO_LARGE, 2 * _TOO_LARGE)
+    return np.select([np.isnan(values), np.isinf(values)], [absent, _NO_NUMBER], rounded).astype(np.int64)
+
+
+def _is_sound(records: Mapping[str, Integers]) -> Flags:
+    is_too_large = np.any([abs(values) > _TOO_LARGE for values in records.values()], axis=0)
+    return ~is_too_large & (np.maximum(records["allocated"], records["requested_cores"]) <= MAX_CORES)
 
 
 def _reject_lines(reading: Reading, lines: Integers, is_readable: Flags, header: Mapping[str, str]) -> None:
@@ -185,9 +196,10 @@ def _sqlite_batches(reading: Reading, database: sqlite3.Connection) -> Batches:
 def _read_gwf(reading: Reading, batches: Batches) -> None:
     reading.format, reading.advice = "gwf", f"A GWF line is {GWF_FIELD_COUNT} fields separated by tabs."
     for lines, cells in batches:
-        values = {name: numbers(text) for name, text in cells.items() if name not in _NAMES}
-        values["kb_per_core"][values["kb_per_core"] > _TOO_LARGE] = np.nan  # It isn't worth the row.
-        records, is_sound = _rounded(values)
+        records = {name: _whole_numbers(text, absent=-1) for name, text in cells.items() if name not in _NAMES}
+        memory = records["kb_per_core"]
+        records["kb_per_core"] = np.where(memory > _TOO_LARGE, -1, memory)  # It isn't worth the row.
+        is_sound = _is_sound(records)
         reading.reject(lines[~is_sound])
         records |= {"line": lines, "job_id": np.full(len(lines), -1)}  # GWF has no partial runs to match up.
         names = {name: pc.if_else(equals(cells[name], "-1"), None, cells[name]).filter(is_sound) for name in _NAMES}
@@ -232,12 +244,14 @@ def _add(reading: Reading, records: dict[str, Integers], names: Mapping[str, pa.
     for reason, applies in rules.items():
         reading.skip(reason, np.count_nonzero(keep & applies))
         keep &= ~applies
-    records = {name: records.pop(name)[keep] for name in list(records)}
+    if not keep.all():
+        records = {name: records.pop(name)[keep] for name in list(records)}
+        names = {name: values.filter(keep) for name, values in names.items()}
     memory_mb = np.rint(records["kb_per_core"].clip(0) / 1024 * records["cores"])
     reading.count("no_wait", records["wait"] < 0)
     columns = {
         **{name: records[name] for name in ("runtime", "cores", "wait")},
-        **{name: values.filter(keep) for name, values in names.items()},
+        **names,
         "submit": records["submit"] + origin,
         "requested_time": np.where(records["requested_time"] > 0, records["requested_time"], -1),
         "memory_mb": np.where((memory_mb > 0) & (memory_mb <= SCHEMA["memory_mb"].most), memory_mb, -1),
