@@ -42,6 +42,9 @@ class Model(NamedTuple):
 
 # For runs that are slow and noisy: fewer waves, and repeats only for the finalists that keep up.
 _RACE = {"waves": 5, "finalists": 200, "kept_share": 0.7, "narrowest_bar": 0.9, "members": 20}
+# From a `start` that trials have brought near. Larger steps lose more to the runs' noise than they gain.
+_POLISH = {"generations": 10, "population": 10, "first_step": 0.01}
+_BRIEF = {"generations": 5, "population": 6}
 
 
 def _nas_site(machine: str = "sp2", **changes: Any) -> NasSite:
@@ -52,23 +55,21 @@ MODELS = {
     "nas": Model(
         _nas_site,
         observe_eras,
-        _RACE | {"waves": 4, "wave_runs": 80, "finalists": 70},
+        _RACE | {"wave_runs": 80, "finalists": 90, "kept_share": 0.8, "narrowest_bar": 0.6},
         MACHINES,
         [
-            FitStep(
-                measure_machines, ["ipsc", "sp2", "origin"], {"generations": 14, "population": 10, "first_step": 0.025}
-            ),
-            FitStep(measure_machines, ["paragon", "cm5"], {"generations": 6, "population": 6}),
+            FitStep(measure_machines, ["ipsc", "sp2", "origin"], _POLISH),
+            FitStep(measure_machines, ["paragon", "cm5"], _POLISH | _BRIEF),
         ],
     ),
     "trestles": Model(
         trestles_site,
         measure_year,
-        _RACE | {"waves": 4, "wave_runs": 80, "finalists": 70, "members": 24},
+        _RACE | {"waves": 6, "wave_runs": 80, "finalists": 90, "kept_share": 0.8, "narrowest_bar": 0.54, "members": 24},
         fit_steps=[
-            FitStep(measure_year, sizes={"generations": 20, "population": 12, "first_step": 0.03}),
-            FitStep(measure_years, ["ranger"], {"generations": 10, "population": 6, "first_step": 0.03}),
-            FitStep(measure_years, ["kraken"], {"generations": 7, "population": 6, "first_step": 0.02}),
+            FitStep(measure_year, sizes=_POLISH),
+            FitStep(measure_years, ["ranger"], _POLISH | _BRIEF),
+            FitStep(measure_years, ["kraken"], _POLISH | _BRIEF),
         ],
     ),
     "scc": Model(scc_site, observe_weeks, _RACE),

@@ -16,13 +16,6 @@ from casestudies.workloads import limit_width
 
 MACHINES = ["ipsc", "paragon", "sp2", "origin"]  # The text gives no level for the CM-5.
 FIT_WEEKS = 9
-SCHEDULERS = {  # The era of each, and its reading of first-fit.
-    "FIFO": ("FIFO", "drains"),
-    "first-fit that drains": ("first-fit", "drains"),
-    "first-fit that skips": ("first-fit", "skips"),
-    "first-fit that drains after a day": ("first-fit", "drains after a day"),
-    "dynamic backfilling": ("dynamic backfilling", "drains"),
-}
 _HALF_YEAR = 26 * WEEK
 
 
@@ -58,6 +51,7 @@ def quarter_statistics(jobs: pd.DataFrame, begin: int, end: int) -> dict[str, fl
         "ipsc": 100 * days.utilization.mean(),
         "ipsc_saturday": by_weekday["Saturday"],
         "ipsc_sunday": by_weekday["Sunday"],
+        "ipsc weekends": by_weekday[["Saturday", "Sunday"]].mean(),
         "ipsc jobs a day": len(started) * DAY / (end - begin),
         "ipsc big jobs": 100 * work[started.cores >= 64].sum() / work.sum(),
     }
@@ -65,7 +59,6 @@ def quarter_statistics(jobs: pd.DataFrame, begin: int, end: int) -> dict[str, fl
 
 def history_numbers(site: NasSite, history: pd.DataFrame) -> dict[str, float]:
     """The paper's numbers on one machine's history. The weeks in which its users were still arriving are left out."""
-
     started = history.loc[history.start.notna(), ["submit", "start", "end", "cores"]]
 
     def busy(begin: int, end: int) -> float:
@@ -138,23 +131,13 @@ def narrowing_gain(origin: NasSite, weeks: int, rng: np.random.Generator) -> dic
     return {"smaller_max_job.gain": narrow - wide}
 
 
-def _busy_and_overnight(site: NasSite, era: str, weeks: int, rng: np.random.Generator) -> dict[str, Any]:
-    [(_, jobs)] = era_schedules(site, [era], weeks, rng)
-    in_time = done_overnight(jobs, DayHours(*site.parameters["day_hours"]))
-    return {"busy": percent_busy(jobs), "overnight": 100 * in_time.mean()}
-
-
-def each_scheduler(sp2: NasSite, weeks: int, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
-    """The percent `busy`, and of big jobs done `overnight`, under each `scheduler` on the same users."""
-    for name, (era, reading) in SCHEDULERS.items():
-        yield {"scheduler": name} | _busy_and_overnight(sp2.changed(first_fit_reading=reading), era, weeks, rng)
-
-
 def crowded(sp2: NasSite, weeks: int, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
-    """The same two under backfilling, with so many `times` the users."""
+    """Under backfilling with so many `times` the users: the percent `busy`, and of big jobs done `overnight`."""
     for times in (0.25, 0.5, 1, 2, 4):
         site = sp2.changed(active_users=max(round(times * sp2.parameters["active_users"]), 2))
-        yield {"times": times} | _busy_and_overnight(site, "dynamic backfilling", weeks, rng)
+        [(_, jobs)] = era_schedules(site, ["dynamic backfilling"], weeks, rng)
+        in_time = done_overnight(jobs, DayHours(*site.parameters["day_hours"]))
+        yield {"times": times, "busy": percent_busy(jobs), "overnight": 100 * in_time.mean()}
 
 
 def fullest_overnight(crowds: pd.DataFrame) -> pd.DataFrame:
