@@ -125,7 +125,7 @@ def test_requests_and_borrowing():
 
 def test_wrapping():
     def said(running):
-        jobs = job_table(stream("cpu", running, 1, hours=1, days=10).assign(nodes=None), cores=4)
+        jobs = job_table(stream("cpu", running, 1, hours=1, days=60).assign(nodes=None), cores=4)
         advice = wrapping_advice(jobs, Workflow.grid(1, 7, 1, 600, 700), "worst", moments=60)
         return findings.wrapping(advice.assign(workflow="a chain"))
 

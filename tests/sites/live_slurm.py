@@ -5,9 +5,9 @@ import sys
 
 import pytest
 from helpers import ROOT, assert_midway_export_is_true
+from node_cycles import RecordedCycles
 
 from casestudies.sites import SlurmRecording
-from casestudies.sites.node_recording import NodeRecording
 
 UNAVAILABLE = 69
 
@@ -42,7 +42,7 @@ def test_a_live_export_with_running_jobs_and_gpus(tmp_path):
 
 def test_a_live_slurm_on_unlike_nodes(tmp_path):
     record("record_slurm_nodes.py", tmp_path)
-    recording = NodeRecording("short", tmp_path)
+    recording = RecordedCycles("short", tmp_path)
     cycles, waits = recording.cycles(), recording.waits()
     assert recording.jobs.gpus.sum() > 0
     assert len(cycles) >= 3

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from node_cycles import RecordedCycles
 
 from casestudies.sites.node_recording import NodeRecording
 
@@ -9,7 +10,7 @@ from casestudies.sites.node_recording import NodeRecording
 @pytest.mark.slow
 @pytest.mark.parametrize("workload", ["first", "second"])
 def test_backfilling_cycles_start_the_same_jobs(workload):
-    cycles = pd.concat([NodeRecording(f"{workload}-{number}").cycles() for number in (1, 2, 3)])
+    cycles = pd.concat([RecordedCycles(f"{workload}-{number}").cycles() for number in (1, 2, 3)])
     active = cycles[cycles.started.map(bool) | cycles.model_started.map(bool)]
     assert len(active) > 200
     assert (active.started == active.model_started).mean() >= 0.95
