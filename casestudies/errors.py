@@ -53,6 +53,11 @@ def require_share(name: str, value: Any) -> float:
     return float(value)
 
 
+def printable(text: object) -> str:
+    """Without the control characters that a terminal would obey."""
+    return "".join(char if char.isprintable() else " " for char in str(text))
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that isn't one of `known`, with the nearest one."""
     known = list(known)

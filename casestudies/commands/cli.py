@@ -11,7 +11,7 @@ import typer
 
 from casestudies import __version__
 from casestudies.base import changes
-from casestudies.errors import InputError, NotebookFailed
+from casestudies.errors import InputError, NotebookFailed, printable, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -331,16 +331,13 @@ def fetch(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME...]", help="By default, all.")] = None,
 ) -> None:
     """Download archive logs into the cache, check them, and print where they are."""
-    from casestudies.errors import unknown
     from casestudies.logs import LogUnavailable, archive
 
-    logs = []
-    for name in names or []:
-        if (log := archive.find(name)) is None:
-            raise unknown("archive log", name, [log.name for log in archive.catalogue()])
-        logs.append(log)
+    logs = {name: archive.find(name) for name in names or [log.name for log in archive.catalogue()]}
+    if strangers := [name for name, log in logs.items() if log is None]:
+        raise unknown("archive log", strangers[0], [log.name for log in archive.catalogue()])
     failed = False
-    for log in logs or archive.catalogue():
+    for log in filter(None, logs.values()):
         try:
             print(archive.fetch(log))
         except LogUnavailable as error:
@@ -391,7 +388,7 @@ def _as_text(totals: dict[str, Any]) -> str:
         return "unknown" if totals[key] is None else pattern.format(totals[key] / unit)
 
     def listed(names: list[str]) -> str:
-        text = "".join(char if char.isprintable() else " " for char in ", ".join(names))
+        text = printable(", ".join(names))
         return ("\n" + " " * 18).join(textwrap.wrap(text, 100, max_lines=8, placeholder=" ... (--json has all)"))
 
     def in_partition(name: str, own: dict[str, Any]) -> str:

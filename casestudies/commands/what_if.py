@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from casestudies.advice.what_ifs import Answer, WhatIfs
 from casestudies.advice.wording import change, duration, side_effects
+from casestudies.errors import printable
 
 _MOST_ROWS = 15
 
@@ -43,16 +44,9 @@ def answer_as_text(totals: dict[str, Any]) -> str:
     for kind in ("partition", "account"):
         if len(table := pd.DataFrame.from_dict(totals[f"{kind}s"], "index")) > 1:
             shown = table.nlargest(_MOST_ROWS, "jobs")
-            rows = [
-                (
-                    _printable(name),
-                    f"{row.jobs:,.0f}",
-                    duration(row.before_seconds),
-                    duration(row.after_seconds),
-                    change(row),
-                )
-                for name, row in shown.iterrows()
-            ]
+            means = (shown[name].map(duration) for name in ("before_seconds", "after_seconds"))
+            counts, changes = shown.jobs.map("{:,.0f}".format), shown.apply(change, axis="columns")
+            rows = zip(map(printable, shown.index), counts, *means, changes, strict=True)
             lines.append("\n" + tabulate(rows, [kind, "jobs", "now", "after", "change [95%]"], disable_numparse=True))
             if len(table) > len(shown):
                 lines.append(f"and {len(table) - len(shown):,} more, which --json has")
@@ -61,7 +55,3 @@ def answer_as_text(totals: dict[str, Any]) -> str:
     )
     lines.append(f"\n{model}\nIt gives the log's own mean waits within a factor of {totals['factor']:.2f}. {verdict}")
     return "\n".join(filter(None, lines))
-
-
-def _printable(name: object) -> str:
-    return "".join(char if char.isprintable() else " " for char in str(name))

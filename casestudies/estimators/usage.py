@@ -1,6 +1,5 @@
 """How full a machine was, exactly, and how full it could have been."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -11,9 +10,7 @@ from casestudies.base.clock import local_times, unix_seconds
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.exports import still_running, with_running, within_covered
 from casestudies.jobs.table import Integers, checked_jobs, machine_cores, whole_numbers
-from casestudies.metadata import Metadata
-
-Pairs = Sequence[Sequence[int]]
+from casestudies.metadata import Metadata, Pairs
 
 _FREQUENCIES = {"day": "D", "week": "W-MON", "month": "MS"}
 
@@ -168,7 +165,8 @@ def _whole_between(jobs: pd.DataFrame, first: int, last: int, margin: int) -> tu
     if jobs.empty:
         return first, first
     has_last = Metadata(jobs).until or still_running(jobs) is not None
-    return first + margin * (jobs.submit.min() >= first), last if has_last else int(jobs.submit.max()) - margin
+    opens = first + margin if jobs.submit.min() >= first else first
+    return opens, last if has_last else int(jobs.submit.max()) - margin
 
 
 def _window_edges(windows: str | ArrayLike | None, first: int, last: int, timezone: str | None) -> Integers:
@@ -182,12 +180,8 @@ def _window_edges(windows: str | ArrayLike | None, first: int, last: int, timezo
         days = pd.date_range(first_day, last_day + timedelta(days=1), freq=_FREQUENCIES[windows]).date
         return np.unique(np.clip([first, last, *(unix_seconds(day, timezone) for day in days)], first, last))
     edges = np.asarray(windows)
-    if (
-        edges.ndim != 1
-        or len(edges) < 2
-        or edges.dtype.kind not in "iu"
-        or (np.diff(edges.astype(np.int64)) <= 0).any()
-    ):
+    is_series = edges.ndim == 1 and len(edges) >= 2 and edges.dtype.kind in "iu"
+    if not (is_series and (edges[1:] > edges[:-1]).all()):
         raise InputError("windows must be two or more rising times in whole seconds")
     return edges.astype(np.int64)
 

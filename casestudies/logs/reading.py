@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -68,10 +69,7 @@ def read_log(
         files = [file for _, found in sources for file in found]
         names = [name for name, _ in sources]
         source = ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:3])} and {len(names) - 3:,} more"
-
-        def parse() -> pd.DataFrame:
-            return _parse(files, options, stated, source, progress)
-
+        parse = partial(_parse, files, options, stated, source, progress)
         jobs = _stored_table(files, stated)
         if jobs is None:
             jobs = cached(files, (options, stated, source), parse) if cache else parse()

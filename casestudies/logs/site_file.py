@@ -20,7 +20,7 @@ from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, unknown
 from casestudies.jobs.schema import MAX_SECONDS, QUEUE_CLASSES
 from casestudies.logs.columns import checked_mapping
-from casestudies.logs.text import quoted
+from casestudies.logs.text import listed
 from casestudies.metadata import Metadata
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
@@ -29,7 +29,6 @@ _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 _Names = list[str | int] | str | int
 _Growth = _Cores | Annotated[list[tuple[date, _Cores]], Meta(min_length=1)]
 _SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}
-_MOST_NAMED = 8
 
 
 def _keys_of(kind: type, **written: Any) -> Any:
@@ -109,7 +108,7 @@ def read_site(path: Path) -> dict[str, Any]:
     if names := settings.get("sacctmgr"):
         if "slurm_conf" not in settings:
             raise InputError(f"{path}: sacctmgr needs slurm_conf too, which says how Slurm uses its database")
-        settings["sacctmgr"] = [str(_beside(path, name)) for name in _listed(names)]
+        settings["sacctmgr"] = [str(_beside(path, name)) for name in _as_list(names)]
     if "slurm_conf" in settings:
         settings["slurm_conf"] = SlurmFiles.read(_beside(path, settings["slurm_conf"]), settings.get("sacctmgr", ()))
     return settings
@@ -141,7 +140,7 @@ def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
         describe_cluster(jobs, cluster)
         metadata.cores = metadata.cores or cluster.cores
     if "queues" in settings:
-        _classify(jobs, {name: list(map(str, _listed(queues))) for name, queues in settings["queues"].items()})
+        _classify(jobs, {name: list(map(str, _as_list(queues))) for name, queues in settings["queues"].items()})
 
 
 def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
@@ -177,7 +176,7 @@ def _beside(path: Path, name: str) -> Path:
     return (path.parent / Path(name).expanduser()).absolute()
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [given]
 
 
@@ -196,9 +195,7 @@ def _classify(jobs: pd.DataFrame, patterns: Mapping[str, list[str]]) -> None:
     codes = np.array([*map(class_of, queues.categories), -1], np.int8)[queues.codes]
     jobs["queue_class"] = pd.Categorical.from_codes(codes, QUEUE_CLASSES)
     left = jobs.queue[codes < 0].astype("str").fillna("(unknown)").value_counts()
-    names = ", ".join(map(quoted, left.index[:_MOST_NAMED]))
-    if len(left) > _MOST_NAMED:
-        names += ", ..."
+    names = listed(left.index.tolist())
     if left.sum() == len(jobs):
         raise InputError(f"[queues] in the site file matches none of the log's queues: {names}")
     if len(left):

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from xopen import xopen
 
 from casestudies.base.files import encoding_of
-from casestudies.errors import InputError
+from casestudies.errors import InputError, printable
 from casestudies.jobs.table import Integers
 
 BLOCK_BYTES = 4 * 2**20
@@ -134,7 +134,7 @@ class LogFile:
 
 def quoted(text: object) -> str:
     """Text from a log, for a note or a message."""
-    shown = "".join(char if char.isprintable() else " " for char in str(text)[:200]).replace('"', "'")
+    shown = printable(str(text)[:200]).replace('"', "'")
     return f'"{shown}"'
 
 

@@ -173,8 +173,7 @@ def png_bytes(figure: Figure, dpi: int | None = None) -> bytes:
 def save_figure(path: Path, figure: Figure, numbers: pd.DataFrame, *, title: str, data: str) -> None:
     _add_heading(figure, title, data)
     with replacing(path) as partial:
-        figure.savefig(partial, metadata={"Software": None})
-    plt.close(figure)
+        partial.write_bytes(png_bytes(figure))
     write_csv(_rounded(numbers), path.with_suffix(".csv"))
 
 

@@ -20,8 +20,6 @@ from casestudies.metadata import Metadata
 from casestudies.presentation.outputs import Outputs
 from casestudies.presentation.provenance import log_list
 
-__all__ = ["RealLogs", "log_list"]
-
 COMPUTED, STORED, STAND_IN = "computed", "stored", "site model"
 RESULTS_FOLDER = "real_logs"
 _STORED_FORMAT = 1
@@ -118,17 +116,11 @@ class RealLogs:
 
         The column `source` says which each row is. If there is no row at all, `stand_in` takes the logs' place.
         """
-        key = {
-            "format": _STORED_FORMAT,
-            "parameters": json.loads(json.dumps(parameters or {}, default=np.generic.item)),
-        }
+        plain = json.loads(json.dumps(parameters or {}, default=np.generic.item))
+        key = {"format": _STORED_FORMAT, "parameters": plain}
         parts = [compute(self.jobs).round(6).assign(source=COMPUTED)] if self.jobs else []
-        stored = self._stored(name, key)
-        if (
-            stored is not None
-            and (wanted := stored.log.isin([log for log in self.missing if log in self.donors])).any()
-        ):
-            parts.append(stored[wanted].assign(source=STORED))
+        if len(stored := self._stored(name, key)):
+            parts.append(stored.assign(source=STORED))
         if not parts:
             if not stand_in:
                 raise LogUnavailable(f"no log is at hand for {name!r}, and no stored result fits these parameters")
@@ -167,8 +159,10 @@ class RealLogs:
             text += f" Not run: {', '.join(absent)}."
         return text
 
-    def _stored(self, name: str, key: dict[str, Any]) -> pd.DataFrame | None:
+    def _stored(self, name: str, key: dict[str, Any]) -> pd.DataFrame:
+        """The rows of the archive logs that are missing."""
         path = study_data(self._outputs.study, "stored", self._outputs.study, f"{name}.json")
         if not self.missing or not path.exists() or json.loads(path.read_text(encoding="utf-8")) != key:
-            return None
-        return read_csv(path.with_suffix(".csv"))
+            return pd.DataFrame()
+        stored = read_csv(path.with_suffix(".csv"))
+        return stored[stored.log.isin(self.missing.keys() & self.donors.keys())]

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.what_ifs.responses import PLACED
-from casestudies.advice.what_ifs.scenario import Scenario
+from casestudies.advice.what_ifs.scenario import Scenario, changed_nodes
 from casestudies.cluster import Cluster, Partition
-from casestudies.cluster.hostlist import expand_hosts
 from casestudies.jobs.table import flags, whole_numbers
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.policy import Policy
@@ -69,11 +68,7 @@ def _joined(site: Scenario, home_name: str, lent: Partition, is_new: bool) -> tu
         else owner
         for owner in cluster.partitions
     ]
-    names, nodes = set(cluster.names[sorted(added)]), []
-    for like in cluster.nodes:
-        for is_lent in (False, True):
-            if own := [name for name in expand_hosts(like.names) if (name in names) == is_lent]:
-                nodes.append(replace(like, names=",".join(own), weight=like.weight + (heaviest + 1) * is_lent))
+    nodes = changed_nodes(cluster, sorted(added), lambda like: replace(like, weight=like.weight + heaviest + 1))
     cluster = replace(cluster, nodes=nodes, partitions=[*partitions, both])
     return replace(site, cluster=cluster, policy=_treating_alike(site.policy, home.name, both.name)), both.name
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from casestudies.advice.what_ifs.scenario import Scenario
+from casestudies.advice.what_ifs.scenario import Scenario, changed_nodes
 from casestudies.advice.wording import counted
 from casestudies.base.clock import HOUR
 from casestudies.cluster import UNTYPED, Cluster, Nodes, Partition
-from casestudies.cluster.hostlist import expand_hosts
 from casestudies.estimators.capacities import has_real_nodes
 from casestudies.simulators.batch.limits import Cap
 from casestudies.simulators.batch.multifactor import Multifactor
@@ -44,7 +43,8 @@ def purchases(
         more = f"{count:,} more nodes" if count > 1 else "one more node"
         yield more + where, now.on(_with_nodes(cluster, partition, count))
         if is_stated and cluster.capacity(partition.nodes)["gpus"]:
-            yield f"one more GPU for each GPU node{where}", now.on(_with_a_gpu_more(cluster, rows))
+            nodes = changed_nodes(cluster, rows, _with_a_gpu_more)
+            yield f"one more GPU for each GPU node{where}", now.on(replace(cluster, nodes=nodes))
 
 
 def rules(now: Scenario, jobs: pd.DataFrame, max_job_cores: int | None) -> Named:
@@ -132,12 +132,8 @@ def _with_nodes(cluster: Cluster, partition: Partition, count: int) -> Cluster:
     return replace(cluster, nodes=[*cluster.nodes, replace(cluster.nodes[kind], names=names)], partitions=partitions)
 
 
-def _with_a_gpu_more(cluster: Cluster, rows: np.ndarray) -> Cluster:
-    chosen, nodes = set(cluster.names[rows]), []
-    for like in cluster.nodes:
-        gpus = like.gpus_by_type
-        commonest = max(gpus, key=gpus.__getitem__, default=UNTYPED)
-        for more in (0, 1):
-            if own := [name for name in expand_hosts(like.names) if (name in chosen and any(gpus.values())) == more]:
-                nodes.append(replace(like, names=",".join(own), gpus=gpus | {commonest: gpus.get(commonest, 0) + more}))
-    return replace(cluster, nodes=nodes)
+def _with_a_gpu_more(like: Nodes) -> Nodes:
+    """Of its commonest type, if it has any."""
+    gpus = like.gpus_by_type
+    commonest = max(gpus, key=gpus.__getitem__, default=UNTYPED)
+    return replace(like, gpus=gpus | {commonest: gpus[commonest] + 1}) if any(gpus.values()) else like

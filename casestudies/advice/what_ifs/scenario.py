@@ -1,6 +1,6 @@
 """A site as it is or might be: everything that a what-if can change."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 
 from casestudies.base.clock import MINUTE
 from casestudies.base.notes import Note
-from casestudies.cluster import Cluster, cluster_of
+from casestudies.cluster import Cluster, Nodes, cluster_of
 from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.site import site_of
 from casestudies.errors import InputError
@@ -60,6 +60,15 @@ class Scenario:
 
     def on(self, cluster: Cluster) -> "Scenario":
         return replace(self, cluster=cluster, cores=cluster.cores)
+
+
+def changed_nodes(cluster: Cluster, rows: Any, change: Callable[[Nodes], Nodes]) -> list[Nodes]:
+    """The cluster's nodes, with those in these rows changed."""
+    table = pd.DataFrame({"kind": cluster.kinds, "is_changed": cluster.names.isin(cluster.names[rows])}, cluster.names)
+    return [
+        replace(change(cluster.nodes[kind]) if is_changed else cluster.nodes[kind], names=",".join(own.index))
+        for (kind, is_changed), own in table.groupby(["kind", "is_changed"])
+    ]
 
 
 def scenario_of(jobs: pd.DataFrame) -> Scenario:

@@ -124,6 +124,7 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> float:
     has_left = np.isin(status, [_REMOVED, _COMPLETED]) | np.isnan(status)
     cluster, process = ad["clusterid"], np.nan_to_num(ad["procid"])
     whole_ids = (pa.array(np.nan_to_num(part).astype(np.int64)).cast(pa.string()) for part in (cluster, process))
+    slots = pc.if_else(is_parallel, "", _text(cells["lastremotehost"]))
     columns = {
         "job_id": pc.binary_join_element_wise(*whole_ids, "."),
         "submit": positive(given["qdate"]),
@@ -133,12 +134,11 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> float:
         "nodes": hosts,
         "gpus": np.nan_to_num(first_known(ad["gpusprovisioned"], assigned_gpus, ad["requestgpus"]) * hosts),
         "memory_mb": first_known(positive(ad["memoryprovisioned"]), ad["requestmemory"]) * hosts,
-        "node_list": relabel(pc.if_else(is_parallel, "", _text(cells["lastremotehost"])), _machine),
+        "node_list": relabel(slots, lambda slot: slot.rpartition("@")[2]),  # The host in slot1_2@node7.
         "requested_time": first_known(ad["maxruntime"], ad["allowedjobduration"], ad["allowedexecuteduration"]),
-        **{
-            name: _text(cells[key])
-            for name, key in [("user", "owner"), ("group", "acctgroup"), ("account", "projectname")]
-        },
+        "user": _text(cells["owner"]),
+        "group": _text(cells["acctgroup"]),
+        "account": _text(cells["projectname"]),
         "status": choose(
             {"cancelled": status == _REMOVED, "failed": has_failed, "completed": status == _COMPLETED}, ""
         ),
@@ -164,11 +164,6 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> float:
     reading.add(lines, columns, rules, texts, among=is_job)
     earlier = np.clip(total - runtime, 0, None) * cores
     return float(earlier[ran & (starts > 1) & ~is_epoch & np.isfinite(earlier)].sum())
-
-
-def _machine(slot: str) -> str:
-    """The host in `slot1_2@node7`."""
-    return slot.rpartition("@")[2]
 
 
 def _text(values: pa.Array) -> pa.Array:

@@ -49,16 +49,12 @@ def read_jobcomp(reading: Reading) -> None:
             reading.require_mostly_readable(so_far=True)
             lines = lines.where(is_record)
             cells = pairs_on_lines(lines.text, " ").columns(reading, _KEYS, _BEFORE_THE_NAME)
-            _explain_lack_of_submit_times(reading)
+            if "WorkDir" in reading.columns and "SubmitTime" not in reading.columns:
+                reading.advice = f"Older versions of Slurm write no SubmitTime to this file. {slurm.ADVICE}"
             columns = _as_in_sacct(cells)
             yield lines.numbers, {name: columns[header[at]] for name, at in wanted.items()}
 
     read_table(reading, "slurm", header, batches, is_own_header=False)
-
-
-def _explain_lack_of_submit_times(reading: Reading) -> None:
-    if "WorkDir" in reading.columns and "SubmitTime" not in reading.columns:
-        reading.advice = f"Older versions of Slurm write no SubmitTime to the job completion file. {slurm.ADVICE}"
 
 
 def _as_in_sacct(cells: Cells) -> Cells:

@@ -156,11 +156,9 @@ def read_gwf(reading: Reading, delimiter: str) -> None:
 
 
 def read_sqlite(reading: Reading) -> None:
-    reading.place = "row"
+    reading.place, address = "row", f"{reading.file.path.resolve().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(
-            sqlite3.connect(f"{reading.file.path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
-        ) as database:
+        with closing(sqlite3.connect(address, uri=True)) as database:
             _read_gwf(reading, _sqlite_batches(reading, database))
     except (sqlite3.Error, UnicodeError) as error:
         raise InputError(f"cannot read {reading.file.name} as a GWF database: {error}") from error
