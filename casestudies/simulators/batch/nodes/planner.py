@@ -8,7 +8,6 @@ from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, evict, place_on_allowed
 from casestudies.simulators.batch.nodes.search import (
-    add_nodes_of,
     allow,
     earliest_fit,
     fits_by_preempting,
@@ -16,15 +15,13 @@ from casestudies.simulators.batch.nodes.search import (
     pick,
     preempts_any,
 )
-from casestudies.simulators.batch.nodes.state import CORES, Misfits, NodeState, is_misfit, new_misfits, note_misfit
+from casestudies.simulators.batch.nodes.state import Misfits, NodeState, is_misfit, new_misfits, note_misfit
 from casestudies.simulators.batch.plan import planned_seconds, step_at
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, round_up
-from casestudies.simulators.lowering import count_bits, move_rows
-from casestudies.simulators.sorted_list import length
+from casestudies.simulators.compiling import NEVER, inlined, kernel, round_up
+from casestudies.simulators.lowering import move_rows
 
 _TIME, _ROW = range(2)
-_LEVELS = 64
 
 
 class NodePlanner(NamedTuple):
@@ -35,9 +32,6 @@ class NodePlanner(NamedTuple):
     step_count: Integers  # One number.
     reserved: Integers
     scratch: Integers
-    freeing: Integers  # Growing sets: no other node has a free core before the time in `freeing_before`.
-    freeing_before: Integers  # The first is NONE if they are out of date.
-    most_node_cores: int
     not_now: Misfits
     not_in_window: Misfits
 
@@ -48,7 +42,6 @@ class NodePlanner(NamedTuple):
             self.reserved[0, word] = 0
         self.not_now.round[0] += 1
         self.not_in_window.round[0] += 1
-        self.freeing_before[0] = NONE
 
     def fits_plan(self, s: BatchState, job: int) -> bool:
         nodes, now = self.nodes, s.clock["now"]
@@ -58,9 +51,7 @@ class NodePlanner(NamedTuple):
         if not preempts_any(nodes, job):
             for word in range(len(nodes.allowed)):
                 nodes.allowed[word] &= nodes.has_free_cores[word]
-        for step in range(self.step_count[0]):
-            if self.steps[step, _TIME] > now + planned_seconds(s, job) or not _exclude(self, step, nodes.allowed):
-                break
+        _exclude_reserved(self, now, now + planned_seconds(s, job))
         if fits_now(nodes, s, job, True) or fits_by_preempting(nodes, s, job):
             return True
         note_misfit(self.not_now, nodes, s, job)
@@ -71,14 +62,10 @@ class NodePlanner(NamedTuple):
         if is_misfit(self.not_in_window, nodes, s, job):
             return NEVER
         later, last = now, min(now + self.window_seconds, s.clock["deadline"] - s.jobs[job]["request"])
-        if self.freeing_before[0] == NONE:
-            _survey(self, s)
-        level = _LEVELS * preempts_any(nodes, job)
         while later <= last:
             begin, later, time = later, _next_chance(self, s, job, later), NEVER
-            while self.freeing_before[level] <= min(later, last):
-                level += 1
-            if _allow_unreserved(self, s, job, begin, self.freeing[level]):
+            allow(nodes, s, job, begin)
+            if _exclude_reserved(self, begin, begin + seconds):
                 time = max(begin, earliest_fit(nodes, s, job, min(later, last), True))
             if time == now:
                 place = place_on_allowed(nodes, s, job)
@@ -87,7 +74,6 @@ class NodePlanner(NamedTuple):
                     return now
                 # Slurm doesn't wait for them to go. It keeps the nodes, and starts the job in a later pass.
                 evict(nodes, s)
-                self.freeing_before[0] = NONE
                 self.not_now.round[0] += 1
                 _reserve(self, now, now + seconds)
                 return now + 1
@@ -111,22 +97,25 @@ def new_node_planner(capacity: NodeCapacity, window_seconds: int, resolution: in
         step_count=np.zeros(1, np.int64),
         reserved=np.zeros((steps, len(nodes.up)), np.int64),
         scratch=np.zeros_like(nodes.up),
-        freeing=np.full((_LEVELS + 1, len(nodes.up)), -1),
-        freeing_before=np.full(_LEVELS + 1, NEVER),
-        most_node_cores=int(nodes.sizes[:, CORES].max()),
         not_now=new_misfits(nodes),
         not_in_window=new_misfits(nodes),
     )
 
 
-@inlined
-def _exclude(planner: NodePlanner, step: int, some: Integers) -> bool:
-    """Take this step's reserved nodes out of the set, and say whether any is left."""
-    reserved, left = planner.reserved[planner.steps[step, _ROW]], 0
-    for word in range(len(some)):
-        some[word] &= ~reserved[word]
-        left |= some[word]
-    return left != 0
+@kernel
+def _exclude_reserved(planner: NodePlanner, begin: int, last: int) -> bool:
+    """Disallow the nodes that are reserved at any second from `begin` to `last`, and say whether any is left."""
+    allowed = planner.nodes.allowed
+    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
+        if planner.steps[step, _TIME] > last:
+            break
+        reserved, left = planner.reserved[planner.steps[step, _ROW]], 0
+        for word in range(len(allowed)):
+            allowed[word] &= ~reserved[word]
+            left |= allowed[word]
+        if left == 0:
+            return False
+    return True
 
 
 @kernel
@@ -148,49 +137,12 @@ def _next_chance(planner: NodePlanner, s: BatchState, job: int, begin: int) -> i
     return NEVER
 
 
-@kernel
-def _survey(planner: NodePlanner, s: BatchState) -> None:
-    """Fill `freeing`. A start later in the cycle frees no node that wasn't free, so it holds until a pre-emption."""
-    freeing, row, most = planner.freeing, length(s.expected_ends), len(planner.freeing) - 1
-    for level in range(most):
-        for word in range(freeing.shape[1]):
-            freeing[level, word] = freeing[level - 1, word] if level else planner.nodes.has_free_cores[word]
-        while row * (most - 1) > length(s.expected_ends) * (most - 1 - level):
-            add_nodes_of(planner.nodes, s, s.expected_ends[row, 1], freeing[level])
-            row -= 1
-        planner.freeing_before[level] = s.expected_ends[row, 0] if row else NEVER
-
-
-@kernel
-def _allow_unreserved(planner: NodePlanner, s: BatchState, job: int, begin: int, freeing: Integers) -> bool:
-    """Allow the nodes that are unreserved for the job's time, up to and including its end.
-
-    Gives up as soon as too few of them are `freeing`, which spares most searches.
-    """
-    nodes, end = planner.nodes, begin + planned_seconds(s, job)
-    fewest = max(nodes.shapes[nodes.shape_of[job]]["nodes"], -(-s.jobs[job]["cores"] // planner.most_node_cores))
-    allow(nodes, s, job, begin)
-    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
-        if planner.steps[step, _TIME] > end:
-            break
-        reserved, count = planner.reserved[planner.steps[step, _ROW]], 0
-        for word in range(len(reserved)):
-            nodes.allowed[word] &= ~reserved[word]
-            count += count_bits(nodes.allowed[word] & freeing[word])
-        if count < fewest:
-            return False
-    return True
-
-
 @inlined
 def _is_taken(planner: NodePlanner, s: BatchState, job: int, begin: int) -> bool:
     """Whether any picked node is reserved, or announced to be down, while the job would run from then."""
     nodes, taken = planner.nodes, 0
     allow(nodes, s, job, begin)
-    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
-        if planner.steps[step, _TIME] >= begin + planned_seconds(s, job):
-            break
-        _exclude(planner, step, nodes.allowed)
+    _exclude_reserved(planner, begin, begin + planned_seconds(s, job) - 1)
     for word in range(len(nodes.picked)):
         taken |= nodes.picked[word] & ~nodes.allowed[word]
     return taken != 0

@@ -142,14 +142,6 @@ def runs_on(nodes: NodeState, s: BatchState, running: int, some: Any) -> bool:
 
 
 @inlined
-def add_nodes_of(nodes: NodeState, s: BatchState, running: int, some: Any) -> None:
-    for row in piece_rows(nodes, s.jobs[running]["place"]):
-        piece = nodes.pieces[row]
-        for word in range(piece["first"] >> 6, (piece["first"] + piece["count"] + 63) >> 6):
-            some[word] |= _members(nodes.up, word, piece)
-
-
-@inlined
 def preempts_any(nodes: NodeState, job: int) -> bool:
     return nodes.castes[nodes.shapes[nodes.shape_of[job]]["caste"], 1] != 0
 
