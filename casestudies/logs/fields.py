@@ -19,39 +19,26 @@ _MAX_RECORD_LINES = 100_000
 
 
 class Fields:
-    """Where the delimiters are. Only the fields that are asked for get copied, which is few of a log's."""
+    """Lines split at a delimiter. A position counts from 0, and can differ from line to line."""
 
     def __init__(self, text: pa.Array, delimiter: str, max_splits: int | None = None) -> None:
-        _, offsets, data = text.buffers()
-        self._data = data or pa.py_buffer(b"")
-        edges = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1] if len(text) else np.zeros(1, np.int32)
-        self._marks = np.flatnonzero(np.frombuffer(self._data, np.uint8)[: edges[-1]] == ord(delimiter))
-        marks_before = np.searchsorted(self._marks, edges)
-        self._marks = self._marks if len(self._marks) else np.zeros(1, int)
-        self._starts, self._ends, self._first = edges[:-1], edges[1:], marks_before[:-1]
-        self.counts = np.diff(marks_before).clip(0, max_splits) + 1
+        lists = pc.split_pattern(text, delimiter, max_splits=max_splits)
+        self._values, self._delimiter = lists.values, delimiter
+        self._first, self.counts = np.asarray(lists.offsets)[:-1], np.diff(lists.offsets)
 
     def keep(self, rows: np.ndarray) -> None:
-        self._starts, self._ends, self._first = self._starts[rows], self._ends[rows], self._first[rows]
-        self.counts = self.counts[rows]
+        self._first, self.counts = self._first[rows], self.counts[rows]
 
-    def at(self, position: Any, rows: Any = slice(None), through: Any = None) -> pa.Array:
-        """The field at a position from 0, which can differ from line to line. It is empty where a line has none.
+    def at(self, position: Any, rows: Any = slice(None)) -> pa.Array:
+        """It is empty where a line has no such field."""
+        is_absent = (position < 0) | (position >= self.counts[rows])
+        return self._values.take(pa.array(self._first[rows] + position, mask=is_absent)).fill_null("")
 
-        With `through`, all fields up to that one, as they were before splitting.
-        """
-        through = position if through is None else through
-        first, counts, line_ends = self._first[rows], self.counts[rows], self._ends[rows]
-        start = np.where(position == 0, self._starts[rows], self._marks.take(first + position - 1, mode="clip") + 1)
-        # The fields and the gaps between them, in turn, are an array over the lines' own bytes.
-        offsets = np.empty(2 * len(first) + 1, np.int32)
-        offsets[:-1:2] = np.where((position < 0) | (position >= counts), line_ends, start)
-        offsets[1::2] = np.where(
-            (through < 0) | (through >= counts - 1), line_ends, self._marks.take(first + through, mode="clip")
-        )
-        offsets[-1] = len(self._data)
-        spans = pa.StringArray.from_buffers(2 * len(first), pa.py_buffer(offsets), self._data)
-        return spans.take(np.arange(0, len(spans), 2))
+    def between(self, start: Integers, stop: Integers) -> pa.Array:
+        """The fields from `start` to before `stop`, as they were before splitting."""
+        edges = self._first + np.clip([start, stop], 0, self.counts)
+        lists = pa.ListArray.from_arrays(np.append(edges.T, len(self._values)), self._values)
+        return pc.binary_join(lists[::2], self._delimiter)  # The others are the gaps between those.
 
 
 def csv_columns(text: pa.Array, delimiter: str, width: int, wanted: Mapping[Any, int], kind: Any) -> dict[Any, Any]:

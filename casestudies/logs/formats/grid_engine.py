@@ -110,7 +110,7 @@ def _colon_batches(reading: Reading) -> Batches:
         shift, pe_task = shift[is_readable], pe_task[is_readable]
         cells = {name: fields.at(at) for name, at in _BEFORE_NAME.items()}
         cells |= {name: fields.at(at + shift) for name, at in _AFTER_NAME.items()}
-        cells |= {"category": fields.at(shift + _CATEGORY, through=pe_task - 2), "pe_taskid": fields.at(pe_task)}
+        cells |= {"category": fields.between(shift + _CATEGORY, pe_task - 1), "pe_taskid": fields.at(pe_task)}
         cells["maxvmem"] = fields.at(pe_task + 1)
         yield lines.numbers[is_readable], cells
 

@@ -10,31 +10,29 @@ from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
 from casestudies.logs.values import Batches, Cells, equals, flags, matches, relabel
 
-RECORD = r"^\s*JobId=\d+ (?:.* )?UserId="
-# sacct's name for each. `scontrol show job --oneliner` has a few other spellings.
+RECORD = r"^\s*JobId=\d+ UserId="
 _AS_IN_SACCT = {
-    "JobID": ["jobid"],
-    "User": ["userid"],
-    "Group": ["groupid"],
-    "State": ["jobstate"],
-    "Partition": ["partition"],
-    "TimelimitRaw": ["timelimit"],
-    "Submit": ["submittime"],
-    "Eligible": ["eligibletime"],
-    "Start": ["starttime"],
-    "End": ["endtime"],
-    "NodeList": ["nodelist"],
-    "NNodes": ["nodecnt", "numnodes"],
-    "AllocCPUS": ["proccnt", "numcpus"],
-    "AllocTRES": ["tres", "alloctres"],
-    "ReqGRES": ["gres"],
-    "Account": ["account"],
-    "QOS": ["qos"],
-    "Cluster": ["cluster"],
-    "Constraints": ["features"],
+    "JobID": "jobid",
+    "User": "userid",
+    "Group": "groupid",
+    "State": "jobstate",
+    "Partition": "partition",
+    "TimelimitRaw": "timelimit",
+    "Submit": "submittime",
+    "Eligible": "eligibletime",
+    "Start": "starttime",
+    "End": "endtime",
+    "NodeList": "nodelist",
+    "NNodes": "nodecnt",
+    "AllocCPUS": "proccnt",
+    "AllocTRES": "tres",
+    "ReqGRES": "gres",
+    "Account": "account",
+    "QOS": "qos",
+    "Cluster": "cluster",
 }
 _PARTS = [("arrayjobid", "_", "arraytaskid"), ("hetjobid", "+", "hetjoboffset"), ("packjobid", "+", "packjoboffset")]
-_KEYS = [key for keys in [*_AS_IN_SACCT.values(), *(part[::2] for part in _PARTS)] for key in keys]
+_KEYS = [*_AS_IN_SACCT.values(), *(key for part in _PARTS for key in part[::2])]
 _BEFORE_THE_NAME = ["jobid", "userid", "groupid"]  # A job's name isn't quoted, and could hold any of the keys.
 
 
@@ -58,10 +56,9 @@ def read_jobcomp(reading: Reading) -> None:
 
 
 def _as_in_sacct(cells: Cells) -> Cells:
-    columns = {}
-    for name, keys in _AS_IN_SACCT.items():
-        text = pc.if_else(equals(cells[keys[0]], ""), cells[keys[-1]], cells[keys[0]])
-        columns[name] = pc.if_else(equals(text, "(null)", "unknown"), "", text)
+    columns = {
+        name: pc.if_else(equals(cells[key], "(null)", "unknown"), "", cells[key]) for name, key in _AS_IN_SACCT.items()
+    }
     for name in ("User", "Group"):
         columns[name] = relabel(columns[name], _name_or_number)
     for leader, mark, index in _PARTS:
@@ -73,8 +70,6 @@ def _as_in_sacct(cells: Cells) -> Cells:
     # A job that is requeued is already pending again when its run is written.
     has_run = ~equals(cells["nodelist"], "", "(null)") & ~equals(cells["endtime"], "Unknown")
     columns["State"] = pc.if_else(equals(cells["jobstate"], "PENDING") & has_run, "REQUEUED", columns["State"])
-    # A running job's end is only expected.
-    columns["End"] = pc.if_else(equals(cells["jobstate"], "RUNNING", "SUSPENDED"), "", columns["End"])
     return columns
 
 

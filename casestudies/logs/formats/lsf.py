@@ -91,11 +91,8 @@ def _cells(reading: Reading, lines: Lines) -> tuple[Integers, Cells]:
     host_count, status = host_count[is_readable], status[is_readable]
     cells = {name: pc.utf8_trim(fields.at(at), ' "') for name, at in _BEFORE_HOSTS.items()}
     cells |= {name: pc.utf8_trim(fields.at(status + at), ' "') for name, at in _AFTER_HOSTS.items()}
-    first_host = np.where(status > host_count + 1, host_count + 1, -1)
-    cells["execHosts"] = pc.replace_substring(
-        fields.at(first_host, through=np.where(first_host < 0, -1, status - 1)), '"', ""
-    )
-    rest = fields.at(status + _AFTER_HOSTS["exitInfo"], through=-1)
+    cells["execHosts"] = pc.replace_substring(fields.between(host_count + 1, status), '"', "")
+    rest = fields.between(status + _AFTER_HOSTS["exitInfo"], fields.counts)
     return lines.numbers[is_readable], cells | extract(pc.replace_substring(rest, MARK, " "), _LATE_FIELDS)
 
 
