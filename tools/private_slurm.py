@@ -113,7 +113,7 @@ def pretend_gpus(nodes: list[str]) -> list[str]:
         for kind, count in re.findall(r"gpu(?::(\w+))?:(\d+)", node):
             for _ in range(int(count)):
                 os.mknod(device := HOME / f"gpu{len(lines)}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-                lines.append(f"NodeName={node.split()[0]} Name=gpu{f' Type={kind}' * bool(kind)} File={device}")
+                lines.append(f"NodeName={node.split()[0]} Name=gpu{f' Type={kind}' if kind else ''} File={device}")
     return lines
 
 

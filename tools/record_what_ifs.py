@@ -48,8 +48,9 @@ def cluster(change: str) -> list[str]:
         f"cpu Nodes=c[1-4] Default=YES PriorityTier=10 PreemptMode=OFF MaxTime={minutes}",
         f"gpu Nodes=g[1-{gpu_nodes}] PriorityTier=10 PreemptMode=OFF MaxTime=10",
         "owned Nodes=o[1-2] PriorityTier=10 PreemptMode=OFF MaxTime=10 AllowAccounts=owners",
-        *["spare Nodes=o[1-2] PriorityTier=1 MaxTime=10"] * (change == "preemptible"),
     ]
+    if change == "preemptible":
+        partitions.append("spare Nodes=o[1-2] PriorityTier=1 MaxTime=10")
     settings = {
         "SelectTypeParameters": "CR_Core_Memory",
         "SchedulerParameters": "bf_interval=5,bf_resolution=1,batch_sched_delay=0",
@@ -131,7 +132,7 @@ def record(workloads: dict[str, pd.DataFrame], repeat: int, folder: Path) -> Non
     folder.mkdir(parents=True, exist_ok=True)
     with side_by_side(workloads, {change: cluster(change) for change in workloads}, __file__) as runs:
         for change, raw in runs.items():
-            for name in ("sacct.txt", "names.txt", *["midway.txt"] * (change == "before")):
+            for name in ("sacct.txt", "names.txt", *(["midway.txt"] if change == "before" else [])):
                 packed = gzip.compress((raw / name).read_bytes(), mtime=0)
                 (folder / f"{change}-{repeat}.{name}.gz").write_bytes(packed)
             write_text(folder / f"{change}.conf", (raw / "slurm.conf").read_text())

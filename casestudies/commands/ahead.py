@@ -10,7 +10,8 @@ from casestudies.base.files import shipped
 from casestudies.commands.copies import course_files, read_notebook
 from casestudies.commands.kernel import Execution
 from casestudies.commands.parameters import notebook_defaults
-from casestudies.logs import read_log, write_log
+from casestudies.jobs.table import job_table, machine_cores
+from casestudies.logs import read_log
 from casestudies.simulators import simulate
 from casestudies.simulators.batch.policy import NAMED_POLICIES
 from casestudies.simulators.site_rules import runs_on_nodes
@@ -21,8 +22,8 @@ _SAMPLE_JOBS = 200
 
 def compile_ahead() -> str:
     """Only running a notebook shows which parts it combines. Returns who benefits."""
+    _use_the_named_policies()
     with tempfile.TemporaryDirectory() as scratch:
-        _use_the_commands_parts(Path(scratch))
         for place, path in course_files(prefer_own=True).items():
             if place.suffix == ".ipynb" and "quick" in (defaults := notebook_defaults(notebook := read_notebook(path))):
                 given = {
@@ -35,12 +36,11 @@ def compile_ahead() -> str:
     return f"Compiled for everyone who can read {package}."
 
 
-def _use_the_commands_parts(scratch: Path) -> None:
-    print("Compiling the readers and the named policies...", file=sys.stderr)
+def _use_the_named_policies() -> None:
+    print("Compiling the named policies...", file=sys.stderr)
     example = shipped("data", "example")
     on_nodes = read_log(example / "jobs.txt.gz", site=example / "site.toml", cache=False)[:_SAMPLE_JOBS]
-    write_log(on_nodes, scratch / "sample.swf")
-    on_a_pool = read_log(scratch / "sample.swf", cache=False)
+    on_a_pool = job_table(on_nodes[["submit", "runtime", "cores"]], cores=machine_cores(on_nodes))
     simulate(on_a_pool, "share-tree")
     for name, policy in NAMED_POLICIES.items():
         simulate(on_a_pool, name)

@@ -74,7 +74,7 @@ def write_sacct(path):
             "Start": stamps(jobs.start),
             "End": stamps(jobs.end),
             "AllocCPUS": jobs.cores,
-            "AllocTRES": [f"cpu={cores}" + ",gres/gpu=2" * (n % 5 == 0) for n, cores in enumerate(jobs.cores)],
+            "AllocTRES": [f"cpu={cores}" if n % 5 else f"cpu={cores},gres/gpu=2" for n, cores in enumerate(jobs.cores)],
             "TimelimitRaw": jobs.requested_time // 60 + 1,
             "State": "COMPLETED",
         }

@@ -360,7 +360,8 @@ def test_the_student_form_runs_and_judges_answers(name, student_notebooks, tmp_p
     parameters |= {"offline": True} if name == "project" else {}
     executed = Execution(notebook, name, parameters).run()
     assert {shown_text(cell) for cell in tagged(executed, "self-check")} == {"*Not answered yet.*"}
-    assert ["In JupyterLab" in shown_text(cell) for cell in tagged(executed, "widget")] == [True] * (name != "project")
+    has_notes = ["In JupyterLab" in shown_text(cell) for cell in tagged(executed, "widget")]
+    assert has_notes == ([] if name == "project" else [True])
     shown = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in shown if output.get("name") == "stderr"]
     assert any(tmp_path.iterdir()) == (name in STUDIES)

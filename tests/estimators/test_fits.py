@@ -26,8 +26,10 @@ def test_fits_agree_with_fitdistrplus(shared, real_logs):
         for row in rows.itertuples():
             assert fits.n == row.n
             assert estimates(fits, row.family) == pytest.approx(pd.Series([row.param1, row.param2]).dropna(), rel=1e-3)
-            for name in ["loglik", "ks", "cvm"] + ["ad"] * bool(np.isfinite(row.ad)):  # R's overflows in the tail.
+            for name in ["loglik", "ks", "cvm"]:
                 assert ours.loc[row.family, name] == pytest.approx(getattr(row, name), rel=1e-3)
+            if np.isfinite(row.ad):  # R's overflows in the tail.
+                assert ours.ad[row.family] == pytest.approx(row.ad, rel=1e-3)
 
 
 @pytest.mark.parametrize(
