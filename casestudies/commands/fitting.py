@@ -1,6 +1,6 @@
 """`casestudies fit`: the fitted laws as JSON, as text, and as figures."""
 
-import math
+import json
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ def fit_totals(jobs: pd.DataFrame, quantity: str, fits: Fits, screen: bool) -> d
         "skipped": Metadata(jobs).skipped,
         "notes": Metadata(jobs).notes,
     }
-    return _finite(totals)
+    return json.loads(json.dumps(totals), parse_constant=lambda _: None)
 
 
 def fits_as_text(totals: dict[str, Any]) -> str:
@@ -85,11 +85,3 @@ def _parameters(row: dict[str, Any]) -> str:
         return f"{name} {row['parameters'][name]:.5g}" + ("" if low is None else f" [{low:.4g}, {high:.4g}]")
 
     return ", ".join(map(shown, row["parameters"]))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

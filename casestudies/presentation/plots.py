@@ -203,19 +203,3 @@ def knee_scatter(ax: Axes, days: pd.DataFrame, knee: "Knee", style: str) -> Axes
     ax.plot(grid, 10 ** knee.predict(grid), **style_of("theory", label="fit"))
     ax.axvspan(knee.low, knee.high, color="C1", alpha=0.25, linewidth=0, label="knee, 95% interval")
     return percent_axis(log_axis(ax), "", axis="x")
-
-
-def wait_ranges(tables: Mapping[str, pd.DataFrame]) -> Figure:
-    """A panel for each table of `wait_statistics`, with a line from the median to the 95% wait of each `kind`."""
-    heights = [len(table) + 1 for table in tables.values()]
-    inches = (PHONE_INCHES, 0.4 + 0.45 * len(tables) + 0.2 * sum(heights))
-    figure, grid = plt.subplots(len(tables), squeeze=False, figsize=inches, height_ratios=heights)
-    for ax, (title, table) in zip(grid.flat, tables.items(), strict=True):
-        place, median, tail = range(len(table)), table.median_wait_seconds.clip(1), table.p95_wait_seconds.clip(1)
-        ax.hlines(place, median, tail, color="0.7")
-        ax.plot(median, place, "o", color=_BLUE, label="median")
-        ax.plot(tail, place, "s", color=_RED, label="95%")
-        ax.set_yticks(place, [f"{row.kind:.24} ({row.jobs_with_wait:,})" for row in table.itertuples()])
-        time_axis(ax).set(title=title, xlim=(0.6, 2e6 if tail.max() < 1e6 else 2e7), ylim=(len(table) - 0.5, -0.5))
-    legend(figure, grid[0, 0])
-    return figure
