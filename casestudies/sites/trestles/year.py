@@ -91,7 +91,7 @@ def measure_years(sites: Sequence[TrestlesSite], rng: np.random.Generator) -> di
 
 def system_numbers(columns: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     """From the three machines' columns of Table 2: the larger two's numbers, and each one's lead over the last."""
-    numbers = {}
+    numbers: dict[str, float] = {}
     for smaller, larger in pairwise(["Trestles", "Ranger", "Kraken"]):
         numbers |= turnaround_numbers(larger, columns[larger])
         for name, measure in TURNAROUND.items():
