@@ -21,7 +21,7 @@ from casestudies.presentation import Scorecard, Study
 from casestudies.presentation.claims import write_combined
 from casestudies.sites import Ensemble, site_parameters
 
-PAGES = """README.md docs/clusters.md docs/commands.md docs/ensembles.md docs/estimators.md docs/job-table.md
+PAGES = """README.md docs/ensembles.md docs/estimators.md docs/job-table.md
 docs/logs.md docs/newcastle.md docs/nodes.md docs/own-schedulers.md docs/scc.md docs/simulator.md docs/slurm.md
 docs/teaching.md docs/what-ifs.md docs/wrapping.md"""
 STORE_A_LOG = """
