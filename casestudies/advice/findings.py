@@ -207,8 +207,7 @@ def _effect(answer: Answer) -> str:
 def _losers(answer: Answer) -> str:
     """The partition, or else the account, that clearly loses most."""
     for kind, table in {"partition": answer.partitions, "account": answer.accounts}.items():
-        # A queue that keeps growing has a very wide interval, which ends at zero because no stretch got better.
-        loss = (table.after_seconds - table.before_seconds)[(table.low >= 0) & (table["mean"] >= 0.1)]
+        loss = (table.after_seconds - table.before_seconds)[(table.low > 0) & (table["mean"] >= 0.1)]
         if len(table) > 1 and (loss >= MINUTE).any():
             row, name = table.loc[loss.idxmax()], _capital(plain(called(kind, loss.idxmax())))
             return f" {name} would wait longer: {duration(row.after_seconds)}, not {duration(row.before_seconds)}."

@@ -131,10 +131,16 @@ def jackknife_sums(values: Any, block: np.ndarray, blocks: int, group: Any = 0, 
     return by_block.sum(axis=0) - np.pad(by_block, [(1, 0), (0, 0)])
 
 
-def jackknife(estimates: np.ndarray) -> Interval:
-    """The interval for a statistic, from its value on the whole run and then without each block in turn."""
+def jackknife(estimates: np.ndarray, is_symmetric: bool = False) -> Interval:
+    """The interval for a statistic, from its value on the whole run and then without each block in turn.
+
+    A symmetric one is Student's, without the allowances of `interval_around`.
+    """
     whole, without = estimates[0], estimates[1:]
-    return interval_around(whole, (len(without) - 1) * (whole - without))
+    shifts = (len(without) - 1) * (whole - without)
+    if is_symmetric:
+        return Interval(*map(float, whole + np.array(mean_interval(shifts)) - shifts.mean()))
+    return interval_around(whole, shifts)
 
 
 def intervals(

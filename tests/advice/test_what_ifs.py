@@ -232,7 +232,8 @@ def test_no_more_work_fits_than_the_whole_log_leaves_room_for(tmp_path):
         ("cores = 200\n" + NODES, "the nodes decide the size"),
         ("max_time = 'soon'\n" + NODES, "max_time must be"),
         (NODES + "[power]\nidle_watts = { 'x[1-4]' = 200 }", "names none of the nodes"),
-        (NODES + "[power]\nidle_wats = 1", "unknown field `idle_wats`"),
+        (NODES + "[power]\nidle_wats = 1", "Did you mean 'idle_watts'"),
+        ("[nodes]\ncount = 1", "two brackets"),
         ("slurm_conf = 'gone.conf'", "gone.conf, which is not a file"),
     ],
 )
@@ -264,6 +265,12 @@ def test_the_command_and_a_failed_model(tmp_path):
     assert (late["trusted"], late["change"]["mean"], late["partitions"]) == (False, None, {})
     assert run("what-if", tmp_path / "late.csv", *files).stdout.startswith("No answer: the model misses")
     assert_refused(run("what-if", tmp_path / "true.csv", "--to", site), "the site as it is needs them too")
+
+
+def test_a_gain_that_one_stretch_dominates_is_still_clear():
+    example = ROOT / "data" / "slurm-what-ifs"
+    model = WhatIfs(read_log(example / "before-1.sacct.txt.gz", site=example / "before.toml"))
+    assert model.ask(example / "preemptible.toml").change.high < 0
 
 
 def test_intervals_cover_the_true_change():
