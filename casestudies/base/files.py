@@ -1,13 +1,14 @@
 """Where the project's files are, and how to write one without ever leaving half of it."""
 
 import hashlib
-import math
 import os
+import re
 import shutil
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +53,14 @@ def study_data(study: str, *parts: str) -> Path:
     return shipped("data", *parts) if is_shipped_study(study) else workspace().joinpath("data", *parts)
 
 
-def encoding_of(content: bytes) -> str | None:
-    """The first of the usual encodings in which the content is valid. UTF-16 and UTF-32 need their byte-order marks."""
-    from charset_normalizer import from_bytes
+def encoding_of(content: bytes) -> str:
+    """The one that its byte-order mark names, or else UTF-8, unless most of its accents are invalid in that."""
+    from charset_normalizer.utils import identify_sig_or_bom
 
-    # The library's own ranking expects prose, and takes a table in UTF-8 for Windows-1252.
-    usual = ["utf_32", "utf_16", "utf_8", "cp1252"]
-    valid = from_bytes(content, threshold=math.inf, cp_isolation=usual)
-    return min((match.encoding for match in valid), key=usual.index, default=None)
+    # The library's own guess expects prose, and one stray byte makes it garble every name in a log.
+    text = content.decode(errors="replace")
+    accents = len(text) - len(text.encode("ascii", "ignore"))
+    return identify_sig_or_bom(content)[0] or ("cp1252" if 2 * text.count("\ufffd") > accents else "utf_8")
 
 
 def read_text(path: Path) -> str:
@@ -68,7 +69,7 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if (encoding := encoding_of(content)) is None or "\0" in (text := content.decode(encoding)):
+    if "\0" in (text := content.decode(encoding_of(content), "backslashreplace")):
         raise InputError(f"{path} is not text; save it as UTF-8")
     return text.removeprefix("\ufeff")
 
@@ -93,7 +94,17 @@ def checked(values: Any, declared: Any, place: object) -> Any:
     try:
         return msgspec.to_builtins(msgspec.convert(values, declared), builtin_types=(date, datetime, time))
     except (msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"{place}: {error}".replace("`$.", "`")) from error
+        message = (
+            str(error)
+            .replace("`$.", "`")
+            .replace("Expected `array`, got `object`", "Expected a list, or [[two brackets]]")
+        )
+        if stranger := re.search(r"unknown field `(\w+)`", message):
+            tables = msgspec.json.schema(declared).get("$defs", {}).values()
+            keys = {key for table in tables for key in table.get("properties", ())} - {stranger[1]}
+            if nearest := get_close_matches(stranger[1], keys, n=1):
+                message += f". Did you mean {nearest[0]!r}?"
+        raise InputError(f"{place}: {message}") from error
 
 
 def sha256(path: Path) -> str:

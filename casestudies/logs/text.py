@@ -95,7 +95,7 @@ class LogFile:
         head = self.first_bytes(_HEAD_BYTES)
         if len(head) == _HEAD_BYTES:  # It may stop in the middle of a character.
             head = head.rstrip(bytes(range(128, 256)))
-        return encoding_of(head) or "utf-8"
+        return encoding_of(head)
 
     def pieces(self, size: int | None = None, is_glance: bool = False) -> Iterator[str]:
         """The text with Unix line ends, and without byte-order marks or the NULs that log rotation leaves."""

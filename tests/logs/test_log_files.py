@@ -88,6 +88,18 @@ def test_encodings(encoding, name, tmp_path):
         assert read_text(tmp_path / "log") == content.replace("\n", "\r\n")
 
 
+@pytest.mark.parametrize("stray", [b"\xfc", "\xfc".encode()[:1]])
+def test_a_stray_byte_garbles_no_other_name(stray, tmp_path):
+    content = sacct({"User": "zo\xeb"}, {"User": "x!"}).encode().replace(b"!", stray)
+    assert read(tmp_path, content).user[0] == "zo\xeb"
+    assert "zo\xeb" in read_text(tmp_path / "log")
+
+
+def test_utf_16_that_was_cut_inside_a_letter(tmp_path):
+    jobs = read(tmp_path, (sacct({"User": "zo\xeb"}, {}) + "3").encode("utf-16")[:-1])
+    assert (jobs.job_id.tolist(), jobs.user[0]) == (read(tmp_path, sacct({}, {})).job_id.tolist(), "zo\xeb")
+
+
 def test_names_in_another_encoding_far_into_a_log_stay_apart(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "_HEAD_BYTES", 50)
     jobs = read(tmp_path, sacct({}, {"User": "zo\xeb"}, {"User": "zo\xe9"}).encode("cp1252"))
@@ -455,3 +467,8 @@ def test_damage_gives_a_table_or_a_message(tmp_path_factory, path, edits):
 @given(st.sampled_from(SAMPLES), EDITS)
 def test_much_damage(tmp_path_factory, path, edits):
     check_damage(tmp_path_factory.getbasetemp(), path, edits)
+
+
+def test_json_lines_under_a_shells_prompt(tmp_path):
+    record = '{"job_id": 1, "submit": 1700000000, "start": 1700000060, "runtime": 600, "cores": 2}\n'
+    assert read(tmp_path, "[me@login ~]$ cat jobs\n" + record).wait.tolist() == [60]

@@ -209,7 +209,7 @@ def test_no_command_writes_over_slurms_files(read, tmp_path, name):
         (OWN_SITE.replace("c[1-2]", "c[1-999999999]"), "1-999999999 must rise, by at most"),
         (OWN_SITE + 'exclusive = "no"', r"Expected `bool`.*partitions\[1\].exclusive"),
         (OWN_SITE + 'preempt = "suspend"', "suspend"),
-        ('[nodes]\nnames = "a"', "Expected `array`.*`nodes`"),
+        ('[nodes]\nnames = "a"', "two brackets.*`nodes`"),
         ('sacctmgr = "qos.txt"', "needs slurm_conf"),
     ],
 )

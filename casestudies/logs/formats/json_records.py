@@ -21,7 +21,8 @@ _MAX_RECORD_CHARACTERS = 64 * 2**20
 _BATCH_RECORDS = 10_000
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda text: text.removesuffix(".0"), parse_constant=str)
 JOB_LIST = re.compile(r'"jobs"\s*:\s*\[')
-_NEXT, _LINE_END = re.compile(r"[^\s,\[]"), re.compile(r"\n")
+_NEXT = re.compile(r"[^\s,\[]|\[(?=[\w.-]+@)")  # A shell's prompt opens no list.
+_LINE_END = re.compile(r"\n")
 
 Record = dict[str, Any]
 
