@@ -65,7 +65,8 @@ MODELS = {
     "trestles": Model(
         trestles_site,
         measure_year,
-        _RACE | {"waves": 6, "wave_runs": 80, "finalists": 90, "kept_share": 0.8, "narrowest_bar": 0.54, "members": 24},
+        _RACE
+        | {"waves": 8, "wave_runs": 80, "finalists": 140, "kept_share": 0.8, "narrowest_bar": 0.324, "members": 24},
         fit_steps=[
             FitStep(measure_year, sizes=_POLISH),
             FitStep(measure_years, ["ranger"], _POLISH | _BRIEF),
