@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtri
 
 from casestudies.base.clock import HOUR, MINUTE
 from casestudies.base.jit import cached_jit
@@ -76,17 +76,24 @@ class HtcMix:
     transfer_megabytes: tuple[float, float]
 
     def jobs(self, count: int, hourly_weights: pd.Series, rng: np.random.Generator) -> pd.DataFrame:
-        """Exactly `count` jobs. With more of them, the earlier batches stay as they were."""
+        """Exactly `count` jobs. With more of them, the earlier batches stay as they were.
+
+        A few large batches decide a year's waits. So batches are a scrambled Sobol sample, in which every year has its
+        share of large and of long ones in each season.
+        """
+        from scipy.stats.qmc import Sobol
+
         batch_rng, runtime_rng, stuck_rng = rng.spawn(3)
-        normals, sizes = np.empty((0, 7)), np.empty(0, np.int64)
+        sampler, shares, sizes = Sobol(7, bits=52, seed=batch_rng), np.empty((0, 7)), np.empty(0, np.int64)
         while sizes.sum() < count:
-            normals = np.vstack([normals, batch_rng.standard_normal((1000, 7))])
-            spread = np.exp(self.batch_spread * normals[:, 0] - self.batch_spread**2 / 2)
+            shares = np.vstack([shares, sampler.random(1024)])
+            spread = np.exp(self.batch_spread * ndtri(shares[:, 1]) - self.batch_spread**2 / 2)
             sizes = np.clip(np.rint(self.batch_jobs * spread), 1, self.largest_batch_jobs).astype(np.int64)
         batch = np.repeat(np.arange(len(sizes)), sizes)[:count]
-        _, hour, second, length, patience, inward, outward = normals.T
-        shares = hourly_weights.cumsum() / hourly_weights.sum()
-        submit = hourly_weights.index.to_numpy()[shares.iloc[:-1].searchsorted(ndtr(hour))] + (HOUR - 1) * ndtr(second)
+        moment, second = shares[:, 0], shares[:, 4]
+        length, patience, inward, outward = ndtri(shares[:, [2, 3, 5, 6]].T)
+        passed = hourly_weights.cumsum() / hourly_weights.sum()
+        submit = hourly_weights.index.to_numpy()[passed.iloc[:-1].searchsorted(moment)] + (HOUR - 1) * second
         submit = submit.astype(np.int64)
         between, within = self.runtime_spread
         runtime = self.runtime_minutes * MINUTE * np.exp(between * length[batch] + runtime_rng.normal(0, within, count))

@@ -55,7 +55,7 @@ class P2(P1):
 
 @dataclass(frozen=True)
 class P3(PowerPolicy):
-    """Asleep after `minutes` with nothing to do, until a person or a reboot wakes it."""
+    """Asleep after `minutes` with nothing to do, until a person wakes it, or a reboot that `wakes`."""
 
     minutes: float = 60
 
@@ -185,11 +185,11 @@ class RebootPolicy:
 
 @dataclass(frozen=True)
 class RB1(RebootPolicy):
-    """Every night, at a random time from one hour of the local clock to another."""
+    """Every night, at a random time from one hour of the local clock to another. Sleeping computers stay asleep."""
 
     from_hour: float = 3
     to_hour: float = 5
-    wakes: bool = field(default=True, kw_only=True)
+    wakes: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not seconds_of("from_hour", self.from_hour, HOUR) <= seconds_of("to_hour", self.to_hour, HOUR) <= DAY:
@@ -202,7 +202,7 @@ class RB1(RebootPolicy):
 
 @dataclass(frozen=True)
 class RB2(RebootPolicy):
-    """When the cluster closes; at midnight if it never does."""
+    """When the cluster closes; at midnight if it never does. It wakes sleeping computers, which then take jobs."""
 
     def plan(self, nights: Nights, rng: np.random.Generator) -> Any:
         return np.where(nights.never_closes, nights.at(24), nights.closes)
@@ -211,11 +211,12 @@ class RB2(RebootPolicy):
 @dataclass(frozen=True)
 class RB3(RB2):
     """RB2, but a job defers it to `minutes` before reopening, or before `morning_hour` in a cluster that never closes.
-    Both times move by up to `spread_minutes` either way, for each computer and night."""
+    Both times move by up to `spread_minutes` either way, for each computer and night. Sleeping computers stay asleep."""
 
     minutes: float = 30
     spread_minutes: float = 15
     morning_hour: float = 8
+    wakes: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, unit_seconds in [("minutes", MINUTE), ("spread_minutes", MINUTE), ("morning_hour", HOUR)]:
@@ -230,11 +231,11 @@ class RB3(RB2):
 
 @dataclass(frozen=True)
 class RB4(RB1):
-    """From 01:00 to 06:59, and a poll suspends idle computers every `poll_minutes`; None turns that off."""
+    """RB1 from 01:00 to 06:59. With `poll_minutes`, a poll suspends idle computers that often."""
 
     from_hour: float = 1
     to_hour: float = 7
-    poll_minutes: float | None = 10
+    poll_minutes: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

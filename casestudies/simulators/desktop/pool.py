@@ -80,7 +80,7 @@ class DesktopPool:
         end: int | None = None,
         retries: int | None = 50,
         megabits_per_second: float = 100,
-        reboot_minutes: float = 5,
+        reboot_minutes: float = 0,
         busy_share: float = 1,
     ) -> None:
         zone(timezone)

@@ -14,7 +14,7 @@ from casestudies.sites.ensembles.ranges import Guess, changes_for
 from casestudies.sites.nas.eras import MACHINES, measure_machines, observe_eras
 from casestudies.sites.nas.site import NasSite, nas_site
 from casestudies.sites.newcastle.site import newcastle_site
-from casestudies.sites.newcastle.year import observe_pool
+from casestudies.sites.newcastle.year import measure_pool, observe_pool
 from casestudies.sites.parameters import first_machine, machine_parameters, read_site_file
 from casestudies.sites.scc.site import scc_site
 from casestudies.sites.scc.weeks import observe_weeks
@@ -74,7 +74,12 @@ MODELS = {
         ],
     ),
     "scc": Model(scc_site, observe_weeks, _RACE),
-    "newcastle": Model(newcastle_site, observe_pool, _RACE),
+    "newcastle": Model(
+        newcastle_site,
+        observe_pool,
+        _RACE | {"wave_runs": 40, "finalists": 32, "repeats": 2},
+        fit_steps=[FitStep(measure_pool, sizes={"generations": 2, "population": 4, "first_step": 0.005})],
+    ),
     "wrapping": Model(wrapping_site, observe_waits, _RACE | {"waves": 4, "finalists": 100}),
 }
 

@@ -32,7 +32,7 @@ class NewcastleSite:
 
     def __post_init__(self) -> None:
         p = self.parameters
-        for name in (*_POSITIVE, "night_logins"):
+        for name in (*_POSITIVE, "night_logins", "vacation_jobs"):
             require_positive(name, p[name])
         for name in ("logins", "jobs"):
             require_positive(name, p[name], at_most=10**8)
@@ -54,6 +54,11 @@ class NewcastleSite:
         begins, ends = p["terms"][1]
         first = begins + (ends - begins) // 2 - timedelta(days=require_whole("days", days) // 2)
         return self.changed(first_day=max(first, begins.replace(month=1, day=1)), days=days)
+
+    @property
+    def policies_of_2010(self) -> str:
+        """The names in the "default configuration" of the paper's section 2."""
+        return f"{self.parameters['default_power']} U1 RB1"
 
     def policies(self) -> dict[str, Any]:
         """The paper's twelve by name, as this site reads them."""
@@ -95,7 +100,7 @@ class NewcastleSite:
         logins = self._logins(clusters, year, is_within, login_rng)
         logins["computer"] = pd.Categorical.from_codes(logins.computer, computers.computer)
         settings = {name: p[name] for name in _POOL_SETTINGS}
-        return DesktopPool(computers, logins, self._jobs(year[is_within], job_rng), start=start, end=end, **settings)
+        return DesktopPool(computers, logins, self._jobs(year, is_within, job_rng), start=start, end=end, **settings)
 
     def _year(self) -> pd.DataFrame:
         """Every hour of the year, by its first second."""
@@ -117,7 +122,7 @@ class NewcastleSite:
         is_open = (hour >= opens) & (hour < closes) & (weekday < days)
         rhythm = np.take(p["hourly_activity"], hour) * np.take(p["weekday_activity"], weekday)
         rhythm = rhythm * np.where(year.in_term, 1, p["vacation_activity"]) * np.where(hour < 7, p["night_logins"], 1)
-        popularity = rng.lognormal(0, p["popularity_spread"], len(clusters))
+        popularity = np.random.default_rng(0).lognormal(0, p["popularity_spread"], len(clusters))  # Alike in all years.
         appeal = np.where(is_teaching, p["teaching_drop_in"], 1) * popularity
         expected = (clusters.seats.to_numpy() * appeal)[:, None] * rhythm * is_open
         expected *= p["logins"] * (1 - p["class_share"]) / expected.sum()
@@ -139,11 +144,12 @@ class NewcastleSite:
             visits.append(np.array([first_seats[n] + seat, arrive, leave])[:, seat >= 0])
         return pd.DataFrame(np.hstack(visits).T, columns=["computer", "login", "logout"])
 
-    def _jobs(self, hours: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        p, week = self.parameters, (hours.index - hours.index[0]) // WEEK
+    def _jobs(self, year: pd.DataFrame, is_within: Any, rng: np.random.Generator) -> pd.DataFrame:
+        p, week = self.parameters, (year.index - year.index[0]) // WEEK
         demand_rng, mix_rng = rng.spawn(2)
-        is_busy = ((hours.hour - p["busy_from_hour"]) % 24 < 9) & (hours.weekday < 5)
-        weights = np.where(is_busy, 1, p["off_hours_activity"])
+        is_busy = ((year.hour - p["busy_from_hour"]) % 24 < 9) & (year.weekday < 5)
+        weights = np.where(is_busy, 1, p["off_hours_activity"]) * np.where(year.in_term, 1, p["vacation_jobs"])
+        count = round(p["jobs"] * weights[is_within].sum() / weights.sum())
         weights = weights * demand_rng.lognormal(0, p["weekly_spread"], week[-1] + 1)[week]
         mix = HtcMix(**{field.name: p[field.name] for field in fields(HtcMix)})
-        return mix.jobs(round(p["jobs"] * p["days"] / 365), pd.Series(weights, hours.index), mix_rng)
+        return mix.jobs(count, pd.Series(weights, year.index)[is_within], mix_rng)

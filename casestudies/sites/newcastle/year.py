@@ -1,6 +1,7 @@
 """A year at Newcastle in the paper's numbers, each under its name in data/published/newcastle.toml."""
 
-from typing import TypeVar
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,21 +16,25 @@ METRICS = {
     "moved_percent": "Logins moved",
     "evictions": "Evictions",
 }
-_Values = TypeVar("_Values", pd.Series, pd.DataFrame)
+PARTS = ["power", "seat", "reboot"]
+POWER, SEAT, REBOOT = ([f"{kind}{number}" for number in (1, 2, 3, 4)] for kind in ("P", "U", "RB"))
 
 
 def run_named(site: NewcastleSite, pool: DesktopPool, names: str, seed: int) -> PoolRun:
     """Run a combination such as "P4 U1 RB1", as the site reads those policies."""
-    policies = site.policies()
-    return simulate_pool(pool, *(policies[name] for name in names.split()), seed=seed)
+    return simulate_pool(pool, *map(site.policies().get, names.split()), seed=seed)
+
+
+def combinations(site: NewcastleSite, pool: DesktopPool, seed: int, *names: list[str]) -> pd.DataFrame:
+    """A summary for each `power`, `seat` and `reboot` among three lists of names."""
+    summaries = [run_named(site, pool, " ".join(case), seed).summary() for case in product(*names)]
+    return pd.DataFrame(summaries, pd.MultiIndex.from_product(names, names=PARTS))
 
 
 def hourly_choices(pool: DesktopPool, run: PoolRun) -> pd.DataFrame:
     """The `logins` and the `bad` choices in each local `hour` of the day, and the latter's `percent`."""
-    hour = local_times(run.logins.login, pool.timezone).hour
-    table = pd.DataFrame(
-        {"logins": np.bincount(hour, None, 24), "bad": np.bincount(hour, run.logins.is_bad_choice, 24)}
-    )
+    hour, is_bad = local_times(run.logins.login, pool.timezone).hour, run.logins.is_bad_choice
+    table = pd.DataFrame({"logins": np.bincount(hour, None, 24), "bad": np.bincount(hour, is_bad, 24)})
     return table.assign(percent=100 * table.bad / table.logins).rename_axis("hour")
 
 
@@ -38,63 +43,54 @@ def descriptions(pool: DesktopPool, hourly: pd.DataFrame) -> dict[str, float]:
     share, yearly = hourly.percent, hourly.bad * 365 * DAY / (pool.end - pool.start)
     blocks = hourly.drop([7, 8, 9]).groupby(lambda hour: (hour - 10) % 24 // 3).sum()
     return {
-        "bad_choice_share.lowest": share.min(),
-        "bad_choice_share.highest": share.max(),
-        "bad_choice_share.hour": share.idxmax(),
+        "bad_lowest": share.min(),
+        "bad_highest": share.max(),
+        "bad_peak_hour": share.idxmax(),
+        "bad_quiet": yearly[5],
+        "bad_busy": yearly[13],
         "morning peak": share[8] - (100 * blocks.bad / blocks.logins).max(),
         "evening rise": share.loc[19:].mean() - share[18],
-        "bad_choice_hours.quiet": yearly[5],
-        "bad_choice_hours.busy": yearly[13],
     }
 
 
-def below(value: _Values, baseline: pd.Series) -> _Values:
+def below(value: Any, baseline: pd.Series) -> Any:
     """By how many percent of the baseline each row is lower. Nothing is a percentage of zero."""
     return 100 * (1 - value.div(baseline.where(baseline > 0), axis=0))
 
 
-def savings(runs: pd.DataFrame, metric: str, baseline: str, policies: list[str]) -> pd.Series:
-    """The percent that each case with one of `policies` saves against the same case with the `baseline` policy.
-
-    `runs` has a summary for each `power`, `seat` and `reboot`, which are its index and the result's.
-    """
-    part = {"P": "power", "U": "seat", "R": "reboot"}[baseline[0]]
-    values = runs[metric].unstack(part)
-    return below(values[policies], values[baseline]).stack().reorder_levels(runs.index.names).sort_index()
+def savings(values: pd.Series, part: str) -> pd.DataFrame:
+    """The percent that each "seat" or "reboot" policy, a column, saves against U1 or RB1 in the same case."""
+    by_policy = values.unstack(part)
+    return below(by_policy.iloc[:, 1:], by_policy.iloc[:, 0])
 
 
 def conclusions(runs: pd.DataFrame) -> dict[str, float]:
-    """The savings and rankings of the 64 combinations, which the fit never sees. `runs` is as for `savings`."""
-    overhead, energy = (savings(runs, metric, "RB1", ["RB2", "RB3"]) for metric in ("overhead_minutes", "htc_kwh"))
-    evictions, better = savings(runs, "evictions", "U1", ["U2", "U3", "U4"]), overhead.groupby(["power", "seat"]).max()
-    by_power, moved = runs.groupby("power").mean(), runs.groupby("seat").moved_percent.mean()
-    found = {
-        "energy_saving.named": energy["P3", "U3", "RB2"],
-        "energy_saving.largest": energy.max(),
-        "overhead_saving.named": overhead["P3", "U1", "RB2"],
-        "overhead_saving.largest": better.max(),
-        "overhead_saving.smallest": better.min(),
-        "eviction_saving.largest": evictions.max(),
-        "u1_evicts_most.closest": evictions.min(),
-        "reboot_energy.saves": energy.median(),
-        "reboot_energy.upper": energy.quantile(0.75),
-        **{f"users_moved.{name}": moved[name] for name in ("U2", "U3", "U4")},
+    """The savings and rankings of all 64 `combinations`, which the ensemble's search never sees."""
+    overhead, energy = (savings(runs[metric], "reboot")[["RB2", "RB3"]] for metric in ("overhead_minutes", "htc_kwh"))
+    evictions, moved = savings(runs.evictions, "seat"), runs.groupby("seat").moved_percent.mean()
+    by_power, means = runs.groupby("power").mean(), runs.groupby(["power", "reboot"])[list(METRICS)].mean()
+    waits, evicted = by_power.overhead_minutes, means.evictions
+    return {
+        "overhead_smallest": overhead.max(axis=1).min(),
+        "overhead_p3_u1_rb2": overhead.RB2["P3", "U1"],
+        "energy_largest": energy.max(axis=None),
+        "energy_p3_u3_rb2": energy.RB2["P3", "U3"],
+        "energy_upper_quartile": energy.stack().quantile(0.75),
+        "evictions_largest": evictions.max(axis=None),
+        **{f"moved_{seat.lower()}": moved[seat] for seat in SEAT[1:]},
         "users_moved.U2_over_U3": moved.U2 - moved.U3,
         "users_moved.U4_over_U2": moved.U4 - moved.U2,
-        "rb3_best.moved": _lead(runs.groupby("reboot").moved_percent.mean(), "RB3", "RB1 RB2 RB4"),
+        "overhead_p2_p3": waits[["P2", "P3"]].min() / (waits[["P1", "P4"]].max() or np.nan),
+        "energy_p2_p3": _lead(by_power.htc_kwh, "P2 P3", "P1 P4"),
+        "rb2_beats_rb1": (overhead.RB2 > 0).sum(),
+        "rb3_best_overhead": min(_lead(means.overhead_minutes[p], "RB3", "RB1 RB2 RB4") for p in ("P1", "P2", "P4")),
+        "rb2_best_under_p3": _lead(means.overhead_minutes.P3, "RB2", "RB3"),
+        "rb4_like_rb1": savings(means.stack(), "reboot").RB4.abs().max(),
+        "rb3_moves_fewest": _lead(runs.groupby("reboot").moved_percent.mean(), "RB3", "RB1 RB2 RB4"),
+        "u1_evicts_most": evictions.min(axis=None),
+        "reboot_evictions": min(_lead(evicted[p], "RB2 RB3", "RB1 RB4") for p in ("P1", "P3", "P4")),
+        "reboot_evictions_p2": _lead(evicted.P2, "RB1 RB4", "RB2"),
     }
-    for name in ("P2", "P3"):
-        waits = by_power.overhead_minutes
-        found[f"wake_matters.{name}"] = waits[name] / (waits[["P1", "P4"]].max() or np.nan)
-        found[f"no_wake_saves_energy.{name}"] = _lead(by_power.htc_kwh, name, "P1 P4")
-    for power in by_power.index:
-        means = runs.loc[power].groupby("reboot")[list(METRICS)].mean()
-        fastest = ("RB2", "RB3") if power == "P3" else ("RB3", "RB1 RB2 RB4")
-        gentlest = ("RB1 RB4", "RB2") if power == "P2" else ("RB2 RB3", "RB1 RB4")
-        found[f"rb3_best.{power}"] = _lead(means.overhead_minutes, *fastest)
-        found[f"reboot_evictions.{power}"] = _lead(means.evictions, *gentlest)
-        found[f"rb4_like_rb1.{power}"] = below(means.loc["RB4"], means.loc["RB1"]).abs().max()
-    return found
 
 
 def _lead(values: pd.Series, winners: str, losers: str) -> float:
@@ -102,11 +98,17 @@ def _lead(values: pd.Series, winners: str, losers: str) -> float:
     return 100 * (1 - values[winners.split()].max() / (values[losers.split()].min() or np.nan))
 
 
+def measure_pool(site: NewcastleSite, rng: np.random.Generator) -> dict[str, float]:
+    """All the numbers that the reconstruction is fitted to."""
+    pool, seed = site.pool(rng), int(rng.integers(2**32))
+    hourly = hourly_choices(pool, run_named(site, pool, site.policies_of_2010, seed))
+    return descriptions(pool, hourly) | conclusions(combinations(site, pool, seed, POWER, SEAT, REBOOT))
+
+
 def observe_pool(site: NewcastleSite, rng: np.random.Generator) -> dict[str, float]:
     """The descriptions and, for the test with a hidden member, what one other combination saves."""
     pool, seed = site.pool(rng), int(rng.integers(2**32))
-    power = site.parameters["default_power"]
-    usual, other = (run_named(site, pool, f"{power} {names}", seed) for names in ("U1 RB1", "U3 RB3"))
+    usual, other = (run_named(site, pool, names, seed) for names in (site.policies_of_2010, "P4 U3 RB3"))
     saved = below(pd.Series(other.summary()), pd.Series(usual.summary()))
-    measures = {f"{METRICS[name]} saved by U3 and RB3, %": saved[name] for name in METRICS if name != "moved_percent"}
+    measures = {f"{METRICS[name]} saved by P4 U3 RB3, %": saved[name] for name in METRICS if name != "moved_percent"}
     return descriptions(pool, hourly_choices(pool, usual)) | measures
