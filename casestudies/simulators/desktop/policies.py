@@ -211,7 +211,7 @@ class RB2(RebootPolicy):
 @dataclass(frozen=True)
 class RB3(RB2):
     """RB2, but a job defers it to `minutes` before reopening, or before `morning_hour` in a cluster that never closes.
-    Both times move by up to `spread_minutes` either way, for each computer and night. Sleeping computers stay asleep."""
+    Both times move by up to `spread_minutes` either way, for each computer and night. It wakes no computer."""
 
     minutes: float = 30
     spread_minutes: float = 15

@@ -77,8 +77,9 @@ MODELS = {
     "newcastle": Model(
         newcastle_site,
         observe_pool,
-        _RACE | {"wave_runs": 40, "finalists": 32, "repeats": 2},
-        fit_steps=[FitStep(measure_pool, sizes={"generations": 2, "population": 4, "first_step": 0.005})],
+        _RACE | {"wave_runs": 50, "finalists": 40, "repeats": 2},
+        fit_steps=[FitStep(measure_pool, sizes={"generations": 3, "population": 4, "first_step": 0.008})],
+        dropped_inputs=["weekly_spread"],
     ),
     "wrapping": Model(wrapping_site, observe_waits, _RACE | {"waves": 4, "finalists": 100}),
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import HOUR, MINUTE, WEEK, local_times, unix_seconds
+from casestudies.base.clock import HOUR, MINUTE, local_times, unix_seconds
 from casestudies.errors import InputError, require_positive, require_share, require_whole, unknown
 from casestudies.simulators.desktop import P1, P2, P3, P4, RB1, RB2, RB3, RB4, U1, U2, U3, U4, DesktopPool
 from casestudies.sites.parameters import machine_parameters, with_changes
@@ -64,6 +64,7 @@ class NewcastleSite:
         """The paper's twelve by name, as this site reads them."""
         p, young = self.parameters, self.parameters["young_job_minutes"]
         u4 = {"whole location": U4(young), "own cluster first": U4(young, own_cluster_first=True), "no n": U4(0)}
+        u4["own cluster first, no n"] = U4(0, own_cluster_first=True)
         if p["u4_reading"] not in u4:
             raise unknown("u4_reading", p["u4_reading"], u4)
         power = [P1(), P2(), P3(p["sleep_minutes"]), P4(p["sleep_minutes"])]
@@ -145,11 +146,10 @@ class NewcastleSite:
         return pd.DataFrame(np.hstack(visits).T, columns=["computer", "login", "logout"])
 
     def _jobs(self, year: pd.DataFrame, is_within: Any, rng: np.random.Generator) -> pd.DataFrame:
-        p, week = self.parameters, (year.index - year.index[0]) // WEEK
-        demand_rng, mix_rng = rng.spawn(2)
+        p = self.parameters
         is_busy = ((year.hour - p["busy_from_hour"]) % 24 < 9) & (year.weekday < 5)
-        weights = np.where(is_busy, 1, p["off_hours_activity"]) * np.where(year.in_term, 1, p["vacation_jobs"])
-        count = round(p["jobs"] * weights[is_within].sum() / weights.sum())
-        weights = weights * demand_rng.lognormal(0, p["weekly_spread"], week[-1] + 1)[week]
+        season = np.where(year.in_term, 1, p["vacation_jobs"])
+        count = round(p["jobs"] * season[is_within].sum() / season.sum())
+        weights = pd.Series(season * np.where(is_busy, 1, p["off_hours_activity"]), year.index)
         mix = HtcMix(**{field.name: p[field.name] for field in fields(HtcMix)})
-        return mix.jobs(count, pd.Series(weights, year.index)[is_within], mix_rng)
+        return mix.jobs(count, weights[is_within], rng)
