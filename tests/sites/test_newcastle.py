@@ -11,8 +11,8 @@ from casestudies import InputError
 from casestudies.base.clock import local_times
 from casestudies.estimators import pareto_front
 from casestudies.simulators.desktop import write_pool
-from casestudies.sites import newcastle_site
-from casestudies.sites.newcastle.year import METRICS, conclusions
+from casestudies.sites import Reconstruction, newcastle_site
+from casestudies.sites.newcastle.year import METRICS, combinations, conclusions, savings
 
 
 def fortnight(**changes):
@@ -103,7 +103,7 @@ def test_the_notebook_on_a_pool_too_small_to_tell_much(tmp_path):
     result = run("reproduce", "newcastle", "--quick", "-p", f"pool_folder={ROOT / 'tests/data/pool'}", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
-    assert "not testable" in set(pd.read_csv(tmp_path / "build" / "scorecard.csv").verdict)
+    assert "untestable" in set(pd.read_csv(tmp_path / "build" / "scorecard.csv")["size"])
 
 
 def test_twelve_weeks_have_the_years_share_of_term_days():
@@ -118,11 +118,29 @@ def test_twelve_weeks_have_the_years_share_of_term_days():
 
 
 def test_the_site_reads_the_policies():
-    policies = newcastle_site(rb1_wakes=False, u4_reading="no n", young_job_minutes=7).policies()
-    assert (len(policies), policies["RB1"].wakes, policies["RB4"].wakes) == (12, False, True)
+    policies = newcastle_site(rb1_wakes=True, u4_reading="no n", young_job_minutes=7).policies()
+    assert (len(policies), policies["RB1"].wakes, policies["RB4"].wakes) == (12, True, False)
     assert (policies["U3"].minutes, policies["U4"].minutes) == (7, 0)
     with pytest.raises(InputError, match="u4_reading"):
         newcastle_site(u4_reading="next door").policies()
+
+
+def test_the_papers_best_case_needs_a_reboot_at_closing_to_be_the_only_one_that_wakes():
+    def saved_percent(**changes):
+        site = Reconstruction.load("newcastle").site().changed(**changes).around_summer_term(84)
+        runs = combinations(site, site.pool(np.random.default_rng(0)), 0, ["P3"], ["U1"], ["RB1", "RB2"])
+        return savings(runs.overhead_minutes, "reboot").RB2.item()
+
+    assert saved_percent() > 50
+    assert saved_percent(rb1_wakes=True) < 25
+
+
+def test_vacations_get_their_share_of_the_years_jobs():
+    term, vacation = (
+        len(newcastle_site(first_day=day, days=7, vacation_jobs=3).pool(np.random.default_rng(0)).jobs)
+        for day in (date(2010, 3, 1), date(2010, 8, 2))
+    )
+    assert vacation == pytest.approx(3 * term, abs=2)
 
 
 def test_conclusions_recover_planted_savings():
@@ -132,17 +150,21 @@ def test_conclusions_recover_planted_savings():
     planted = np.prod([index.get_level_values(part).map(by_name) for part, by_name in factors.items()], axis=0)
     found = conclusions(pd.DataFrame(dict.fromkeys(METRICS, planted), index))
     expected = {
-        "energy_saving.named": 20,
-        "overhead_saving.smallest": 30,
-        "eviction_saving.largest": 50,
-        "u1_evicts_most.closest": 10,
-        "reboot_energy.saves": 25,
-        "wake_matters.P2": 1.5,
-        "no_wake_saves_energy.P3": -400,
-        "rb3_best.P1": 12.5,
-        "rb3_best.P3": -100 / 7,
-        "reboot_evictions.P2": -25,
-        "reboot_evictions.P4": 100 / 6,
-        "rb4_like_rb1.P3": 4,
+        "energy_p3_u3_rb2": 20,
+        "energy_largest": 30,
+        "energy_upper_quartile": 30,
+        "overhead_smallest": 30,
+        "overhead_p3_u1_rb2": 20,
+        "rb2_beats_rb1": 16,
+        "evictions_largest": 50,
+        "u1_evicts_most": 10,
+        "overhead_p2_p3": 1.5,
+        "energy_p2_p3": -400,
+        "rb3_best_overhead": 12.5,
+        "rb3_moves_fewest": 12.5,
+        "rb2_best_under_p3": -100 / 7,
+        "reboot_evictions_p2": -25,
+        "reboot_evictions": 100 / 6,
+        "rb4_like_rb1": 4,
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
