@@ -24,6 +24,14 @@ from casestudies.sites import Ensemble, site_parameters
 PAGES = """README.md docs/ensembles.md docs/estimators.md docs/job-table.md
 docs/logs.md docs/newcastle.md docs/nodes.md docs/own-schedulers.md docs/scc.md docs/simulator.md docs/slurm.md
 docs/teaching.md docs/what-ifs.md docs/wrapping.md"""
+# The steps of CHANGELOG.md that an example needs.
+UPGRADES = {
+    "docs/newcastle.md": {
+        "end=48 * hour,": "end=48 * hour, reboot_minutes=5,",
+        "RB1(3, 3)": "RB1(3, 3, wakes=True)",
+        "RB3()": "RB3(wakes=True)",
+    }
+}
 STORE_A_LOG = """
 import json, sys, casestudies, casestudies.logs, stored
 jobs = casestudies.read_log("before-1.midway.txt.gz", site="before.toml", cache=False)
@@ -41,6 +49,8 @@ def released(tmp_path_factory):
 def test_its_examples_give_what_they_gave(page, released, monkeypatch):
     monkeypatch.chdir(released)
     text = (released / page).read_text("utf-8").replace("```", "")
+    for old, new in UPGRADES.get(page, {}).items():
+        text = text.replace(old, new)
     examples = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(examples) == (0, text.count(">>> "))
 

@@ -152,21 +152,21 @@ def test_rb3_spreads_reboots_evenly_to_either_side(jobs, centre):
 
 
 def test_rb4_reboots_from_one_to_before_seven():
-    hours = reboot_hours(run(pool_of("a" * 200), P3(), reboot=RB4())) % 24
+    hours = reboot_hours(run(pool_of("a" * 200), P3(), reboot=RB4(wakes=True))) % 24
     assert len(hours) == 400
     assert 1 <= hours.min() < 1.1 < 6.9 < hours.max() < 7
 
 
 def test_rb4_suspends_at_the_next_poll_but_never_a_person_or_a_job():
     # Woken to reboot at 2:00, it is idle at 2:15 and asleep at 2:20. The job ends at 11:03, and the next poll is 11:10.
-    result = run(pool_of(logins=[(0, 9, 10)], jobs=[(9.5, 1.05)], days=1), P3(), reboot=RB4(2, 2))
+    result = run(pool_of(logins=[(0, 9, 10)], jobs=[(9.5, 1.05)], days=1), P3(), reboot=RB4(2, 2, 10, wakes=True))
     assert np.ravel(spans(result, "asleep")) == pytest.approx([1 / 6, 2, 2 + 1 / 3, 9, 11 + 1 / 6, 24])
 
 
 def test_p1_and_p2_overrule_rb4():
     pool = pool_of(days=1, computers=OFFICE)
-    assert spans(run(pool, P1(), reboot=RB4()), "asleep") == []
-    assert spans(run(pool, P2(), reboot=RB4()), "asleep") == [(0, 8), (18, 24)]
+    assert spans(run(pool, P1(), reboot=RB4(poll_minutes=10, wakes=True)), "asleep") == []
+    assert spans(run(pool, P2(), reboot=RB4(poll_minutes=10, wakes=True)), "asleep") == [(0, 8), (18, 24)]
 
 
 def crowded(clusters, start_hours, logins, **computers):
@@ -235,9 +235,20 @@ def test_p2_switches_off_after_a_person_who_stays_to_closing():
 
 
 def test_p3_sleeps_until_a_person_or_a_reboot_wakes_it():
-    result = run(pool_of(logins=[(0, 9, 10)], jobs=[(2, 1), (6, 1)], days=1), P3(60), reboot=RB1(3, 3))
+    result = run(pool_of(logins=[(0, 9, 10)], jobs=[(2, 1), (6, 1)], days=1), P3(60), reboot=RB1(3, 3, wakes=True))
     assert spans(result, "job") == [(3.25, 4.25), (10, 11)]
     assert spans(result, "asleep") == [(1, 3), (5.25, 9), (12, 24)]
+
+
+@pytest.mark.parametrize(("reboot", "jobs"), [(RB1(), []), (RB2(), [(18, 19)]), (RB3(), []), (RB4(), [])])
+def test_only_rb2_leaves_a_sleeping_computer_awake(reboot, jobs):
+    pool = pool_of(jobs=[(2, 1)], computers=OFFICE, reboot_minutes=0)
+    assert spans(run(pool, P3(), reboot=reboot), "job") == jobs
+
+
+def test_a_reboot_that_takes_no_time_still_evicts():
+    result = run(pool_of(jobs=[(2, 2)], days=1, reboot_minutes=0), P1(), reboot=RB1(3, 3))
+    assert (spans(result, "job"), spans(result, "rebooting")) == ([(2, 3), (3, 5)], [])
 
 
 def test_p4_wakes_for_a_job():

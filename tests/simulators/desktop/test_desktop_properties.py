@@ -27,7 +27,7 @@ from casestudies.simulators.desktop import (
 )  # fmt: skip
 
 POWER, SEATS = [P1(), P2(), P3(45), P4(45)], [U1(), U2(), U3(45), U4(45)]
-COMBINATIONS = list(product(POWER, SEATS, [RB1(), RB2(), RB3(), RB4()]))
+COMBINATIONS = list(product(POWER, SEATS, [RB1(), RB2(), RB3(), RB4(poll_minutes=10)]))
 
 
 class OnTheMinute(RebootPolicy):
