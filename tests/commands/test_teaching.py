@@ -94,7 +94,7 @@ ANSWERS = {
         (["start_hour, times_evicted = 12, 0", "start_hour, times_evicted = 13, 1"], []),
         (
             ["my_seat, my_reboot = U1(), RB3()", "my_seat, my_reboot = U2(), RB3()"],
-            ["my_seat, my_reboot = U3(28), RB3(60)"],
+            ["my_seat, my_reboot = U3(55), RB3(60)"],
         ),
         (
             ["UnlessCrowded = U1", "UnlessCrowded = U2"],

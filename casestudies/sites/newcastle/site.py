@@ -64,7 +64,7 @@ class NewcastleSite:
         """The paper's twelve by name, as this site reads them."""
         p, young = self.parameters, self.parameters["young_job_minutes"]
         u4 = {"whole location": U4(young), "own cluster first": U4(young, own_cluster_first=True), "no n": U4(0)}
-        u4["own cluster first, no n"] = U4(0, own_cluster_first=True)
+        u4["own cluster first and no n"] = U4(0, own_cluster_first=True)
         if p["u4_reading"] not in u4:
             raise unknown("u4_reading", p["u4_reading"], u4)
         power = [P1(), P2(), P3(p["sleep_minutes"]), P4(p["sleep_minutes"])]
