@@ -22,7 +22,8 @@ POWER, SEAT, REBOOT = ([f"{kind}{number}" for number in (1, 2, 3, 4)] for kind i
 
 def run_named(site: NewcastleSite, pool: DesktopPool, names: str, seed: int) -> PoolRun:
     """Run a combination such as "P4 U1 RB1", as the site reads those policies."""
-    return simulate_pool(pool, *map(site.policies().get, names.split()), seed=seed)
+    policies = site.policies()
+    return simulate_pool(pool, *(policies[name] for name in names.split()), seed=seed)
 
 
 def combinations(site: NewcastleSite, pool: DesktopPool, seed: int, *names: list[str]) -> pd.DataFrame:
