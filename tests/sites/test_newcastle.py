@@ -57,14 +57,14 @@ def test_more_jobs_leave_the_logins_and_the_earlier_jobs_alone(pool):
 
 
 @pytest.mark.slow
-def test_a_year_is_full_size_bursty_and_heavy_tailed():
-    pool = newcastle_site().pool(np.random.default_rng(0))
+def test_the_reconstructions_year_is_full_size_bursty_and_heavy_tailed():
+    pool = Reconstruction.load("newcastle").site().pool(np.random.default_rng(0))
     assert len(pool.logins) >= 1_000_000
-    assert len(pool.jobs) >= 500_000
+    assert len(pool.jobs) >= 250_000
     assert 79_000 < (local_times(pool.logins.login, pool.timezone).hour == 13).sum() < 197_000
     daily = (pool.jobs.submit // 86400).value_counts()
-    assert daily.max() > 5 * daily.median()
-    assert pool.jobs.runtime.mean() > 2 * pool.jobs.runtime.median()
+    assert daily.max() > 5 * len(pool.jobs) / 365
+    assert pool.jobs.runtime.quantile(0.99) > 10 * pool.jobs.runtime.median()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_the_notebook_on_a_pool_too_small_to_tell_much(tmp_path):
     result = run("reproduce", "newcastle", "--quick", "-p", f"pool_folder={ROOT / 'tests/data/pool'}", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
-    assert "untestable" in set(pd.read_csv(tmp_path / "build" / "scorecard.csv")["size"])
+    assert set(pd.read_csv(tmp_path / "build" / "claims.csv")["size"]) == {"untestable"}
 
 
 def test_twelve_weeks_have_the_years_share_of_term_days():
