@@ -62,8 +62,8 @@ def test_the_reconstructions_year_is_full_size_bursty_and_heavy_tailed():
     assert len(pool.logins) >= 1_000_000
     assert len(pool.jobs) >= 250_000
     assert 79_000 < (local_times(pool.logins.login, pool.timezone).hour == 13).sum() < 197_000
-    daily = (pool.jobs.submit // 86400).value_counts()
-    assert daily.max() > 5 * len(pool.jobs) / 365
+    daily = pd.Series(np.bincount((pool.jobs.submit - pool.start) // 86400))
+    assert daily.max() > 5 * daily.median()
     assert pool.jobs.runtime.quantile(0.99) > 10 * pool.jobs.runtime.median()
 
 
