@@ -313,7 +313,9 @@ def test_a_student_copy_lacks_only_the_solutions(name, student_notebooks):
     solved, copy = (nbformat.read(folder / f"{name}.ipynb", 4) for folder in (ROOT / "notebooks", student_notebooks))
     nbformat.validate(copy)
     assert tagged(solved, "solution")
-    assert [c.source for c in copy.cells] == [c.source for c in solved.cells if not has_tag(c, "solution")]
+    link = rf"\[([^][]+)\]\({name}_further\.ipynb[^)]*\)"  # Students don't get that notebook, only its name.
+    kept = [re.sub(link, r"\1", cell.source) for cell in solved.cells if not has_tag(cell, "solution")]
+    assert [cell.source for cell in copy.cells] == kept
     assert not [cell for cell in tagged(copy, "self-check") if cell.outputs]
 
 
