@@ -12,7 +12,7 @@ import pandas as pd
 from casestudies.base.clock import HOUR, WEEK
 from casestudies.errors import InputError
 from casestudies.estimators.arrivals import SHORT_LIMIT_SECONDS, hourly_arrivals, period, typical_demand
-from casestudies.estimators.usage import utilization
+from casestudies.estimators.usage import utilization, work_done
 from casestudies.jobs.schema import ENVIRONMENTS, QUEUE_CLASSES
 from casestudies.jobs.table import checked_jobs, label_codes, labels, parallel_environments, whole_numbers
 from casestudies.metadata import Metadata
@@ -111,16 +111,18 @@ def class_usage(jobs: pd.DataFrame) -> pd.DataFrame:
     first, last = period(jobs)
     edges, codes = np.unique([*range(first - first % HOUR, last, HOUR), last]).clip(first), _class_codes(jobs)
     jobs = checked_jobs(jobs)
-    runs = pd.DataFrame({name: jobs[name].array for name in ("submit", "start", "end", "cores")}, copy=False)
+    start, end, cores = (whole_numbers(jobs, name, missing=0) for name in ("start", "end", "cores"))
     table, inferred = pd.DataFrame(index=pd.Index(edges[:-1], name="start")), []
     for code, name in enumerate(QUEUE_CLASSES):
-        table[name] = utilization(runs[codes == code], edges, cores=1).used_core_seconds.to_numpy() / HOUR
+        rows = (codes == code) & jobs.start.notna().to_numpy()
+        table[name] = np.diff(work_done(start[rows], end[rows], cores[rows], edges)) / HOUR
+    no_jobs = pd.DataFrame({name: jobs[name].array[:0] for name in ("submit", "start", "end", "cores")})
     for side, used in {"shared": table["shared"], "buy-in": table["buy-in"] + table["public"]}.items():
         growth = Metadata(jobs).capacity.get(side)
         if growth is None:
             growth = [[0, int(np.ceil((used * HOUR / np.diff(edges)).max().round(6)))]]
             inferred.append(side)
-        offered = utilization(runs[:0], edges, cores=1, resizes=[[0, 0], *growth]).available_core_seconds
+        offered = utilization(no_jobs, edges, cores=1, resizes=[[0, 0], *growth]).available_core_seconds
         table[f"{side} capacity"] = offered.to_numpy() / HOUR
     table.attrs["inferred"] = inferred
     return table

@@ -1,135 +1,80 @@
-"""Array jobs, which are bursts of like tasks, and the campaigns in which one user submits several."""
+"""Array jobs: bursts of like tasks, which one user submits at once."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from casestudies.base.clock import HOUR
-from casestudies.errors import InputError, require_positive, require_share, require_whole
-from casestudies.jobs.table import Integers
+from casestudies.errors import InputError, require_positive, require_share
 
-_HOLD_SPREAD = 1.5  # The deviation of the log of a hold.
+_SCORES = np.linspace(-4.5, 4.5, 150)  # The grid on which a normal law is laid out.
+_STRATUM_WIDTH = 0.5  # In the log of an array's work.
 
 
 @dataclass(frozen=True)
-class ArrayMix:
-    """How tasks are bundled. An array ends after a log-normal number of slots, or sooner once it holds a lot of work.
+class ArrayLaw:
+    """Pick a job at random: its runtime and its array's work are log-normal. A spread is the deviation of a log."""
 
-    So the huge arrays are of short tasks. The median task is in an array of `burst_slots`, before that second cut.
-    """
-
-    runtime_spread: float  # The deviation of the log of a runtime,
-    spread_in_array: float  # and its part within one array.
-    burst_slots: float
-    burst_spread: float
+    median_slot_hours: float
+    work_spread: float
+    most_slot_hours: float
     largest_array: int
-    array_slot_seconds: float
-    burst_exponent: float = 1  # An array of tasks with n slots has 1 / n**burst_exponent as many.
+    runtime_spread: float
+    spread_in_array: float  # The part of `runtime_spread` that lies between one array's tasks.
+    work_runtime_correlation: float
+    longest_seconds: int
 
     def __post_init__(self) -> None:
-        for name in ("runtime_spread", "burst_slots", "burst_spread", "array_slot_seconds", "burst_exponent"):
-            require_positive(name, getattr(self, name))
+        for name, value in vars(self).items():
+            (require_share if name == "work_runtime_correlation" else require_positive)(name, value)
         require_share("spread_in_array / runtime_spread", self.spread_in_array / self.runtime_spread)
-        require_whole("largest_array", self.largest_array)
 
-    def draw(
-        self, count: int, slots: int, mean_seconds: float, limits: Sequence[int], rng: np.random.Generator
-    ) -> tuple[pd.DataFrame, Integers]:
-        """Arrays with their `tasks` and the least of the rising `limits` that they need, and every task's runtime.
+    def draw(self, jobs: float, slot_hours: float, sizes: ArrayLike, rng: np.random.Generator) -> pd.DataFrame:
+        """Arrays that add up to these totals: their `tasks`, `slots`, `mean_hours` and median's `log_seconds`.
 
-        Runtimes are log-normal, cut off at the longest limit, with this mean. The arrays' medians are spread evenly
-        over the law's quantiles: drawn freely, a few arrays from the tail would decide a whole run's load.
+        `sizes` are pairs of slots and their share. Arrays are drawn by strata of their work, and each stratum gets its
+        due of jobs. Drawn freely, the luck of a few huge arrays would decide a whole year's waits.
         """
-        from scipy.special import ndtri
+        kinds = self._kinds(jobs, slot_hours, sizes, rng)
+        counts = np.diff(np.floor((kinds.jobs / kinds.tasks).cumsum() + rng.random()), prepend=0).astype(int)
+        arrays = kinds.loc[kinds.index.repeat(counts)] if counts.any() else kinds.nlargest(1, "jobs")
+        due = kinds.groupby("stratum").jobs.sum() / arrays.groupby("stratum").tasks.sum()
+        stretch = arrays.stratum.map(due)
+        stretch *= jobs / (arrays.tasks * stretch).sum()
+        tasks = np.diff((arrays.tasks * stretch).cumsum().round(), prepend=0).astype(int)
+        arrays = arrays.assign(tasks=tasks, log_seconds=arrays.log_seconds - np.log(stretch))[tasks > 0]
+        logs = self._shifted(arrays.log_seconds.to_numpy(), (arrays.tasks * arrays.slots).to_numpy(), slot_hours)
+        return arrays[["tasks", "slots"]].assign(log_seconds=logs, mean_hours=self._mean_hours(logs))
 
+    def _kinds(self, jobs: float, slot_hours: float, sizes: ArrayLike, rng: np.random.Generator) -> pd.DataFrame:
+        """A fine grid of possible arrays, with the `jobs` that each should hold."""
+        runtime_score, own_score = (axis.ravel() for axis in np.meshgrid(_SCORES, _SCORES))
+        density, link = np.exp(-(runtime_score**2 + own_score**2) / 2), self.work_runtime_correlation
+        due, (widths, shares) = jobs * density / density.sum(), np.transpose(sizes)
+        slots = rng.choice(widths, len(due), p=shares / shares.sum()).astype(int)
         between = np.sqrt(self.runtime_spread**2 - self.spread_in_array**2)
-        location = _capped_location(mean_seconds, self.runtime_spread, limits[-1])
-        median = np.exp(location + between * ndtri((np.arange(count) + 0.5) / max(count, 1)))
-        runtime = np.clip(median * rng.lognormal(0, self.spread_in_array, count), 1, limits[-1]).round()
-        firsts = np.union1d(self._cuts_by_size(count, slots, rng), self._cuts_by_work(runtime * slots, rng))
-        firsts = firsts[firsts < count]
-        needed = np.asarray(limits)[np.searchsorted(limits, np.maximum.reduceat(runtime, firsts))]
-        return pd.DataFrame({"tasks": np.diff(firsts, append=count), "limit": needed}), runtime.astype(np.int64)
+        logs = self._shifted(between * runtime_score, due * slots, slot_hours)
+        work = self.median_slot_hours * np.exp(self.work_spread * (link * runtime_score + np.sqrt(1 - link**2) * own_score))
+        task_work = slots * self._mean_hours(logs)
+        tasks = (work.clip(max=self.most_slot_hours) / task_work).clip(1, self.largest_array)
+        stratum = np.round(np.log(tasks * task_work / self.most_slot_hours) / _STRATUM_WIDTH)
+        kinds = pd.DataFrame({"jobs": due, "tasks": tasks, "slots": slots, "log_seconds": logs, "stratum": stratum})
+        return kinds.sort_values(["stratum", "tasks"], ignore_index=True)
 
-    def _cuts_by_size(self, count: int, slots: int, rng: np.random.Generator) -> Integers:
-        cuts, median = np.zeros(1, np.int64), self.burst_slots / slots**self.burst_exponent
-        while cuts[-1] < count:
-            sizes = rng.lognormal(np.log(median) - self.burst_spread**2, self.burst_spread, 1000)
-            cuts = np.append(cuts, cuts[-1] + np.ceil(np.minimum(sizes, self.largest_array)).astype(np.int64).cumsum())
-        return cuts
+    def _mean_hours(self, log_seconds: np.ndarray) -> np.ndarray:
+        """Of an array's runtimes, which are cut off at the longest."""
+        from scipy.special import ndtr
 
-    def _cuts_by_work(self, slot_seconds: np.ndarray, rng: np.random.Generator) -> Integers:
-        total = slot_seconds.sum()
-        return np.searchsorted(
-            slot_seconds.cumsum(), rng.uniform(0, total, rng.poisson(total / self.array_slot_seconds))
-        )
+        spread, cap = self.spread_in_array, self.longest_seconds
+        edge = (np.log(cap) - log_seconds) / spread
+        return (np.exp(log_seconds + spread**2 / 2) * ndtr(edge - spread) + cap * ndtr(-edge)) / HOUR
 
+    def _shifted(self, log_seconds: np.ndarray, slots: np.ndarray, slot_hours: float) -> np.ndarray:
+        """All moved alike, so that so many slots of each do this work."""
+        from scipy.optimize import brentq
 
-def _capped_location(mean: float, spread: float, cap: float) -> float:
-    """The mu for which min(log-normal, cap) has this mean."""
-    from scipy.optimize import brentq
-    from scipy.special import ndtr
-
-    if not 1 < mean < 0.9 * cap:
-        raise InputError(f"runtimes cut off at {cap:g} s can't be given a mean of {mean:g} s")
-
-    def excess(location: float) -> float:
-        edge = (np.log(cap) - location) / spread
-        return np.exp(location + spread**2 / 2) * ndtr(edge - spread) + cap * ndtr(-edge) - mean
-
-    return brentq(excess, -100, 100)
-
-
-@dataclass(frozen=True)
-class Campaigns:
-    """Some of a campaign's arrays are held, or wait for the one before."""
-
-    campaign_arrays: float  # Their mean number; it is geometric.
-    campaign_gap_hours: float  # The mean time between them; it is exponential.
-    dependent_share: float  # Of a campaign's later arrays. They come at once, and wait for the one before to end.
-    held_share: float
-    hold_hours: float  # The median.
-    activity_link: float  # How closely a campaign's work follows its user's activity, as a correlation of ranks.
-
-    def __post_init__(self) -> None:
-        for name in ("campaign_arrays", "campaign_gap_hours", "hold_hours"):
-            require_positive(name, getattr(self, name))
-        for name in ("dependent_share", "held_share", "activity_link"):
-            require_share(name, getattr(self, name))
-        if self.campaign_arrays < 1:
-            raise InputError(f"campaign_arrays must be 1 or more, not {self.campaign_arrays}")
-
-    def join(self, arrays: pd.DataFrame, period: tuple[int, int], rng: np.random.Generator) -> pd.DataFrame:
-        """The arrays with `campaign`, `follows_previous` and `eligible`, and with one `user` for each campaign.
-
-        A campaign keeps to one `kind`. What would come after the period comes at its beginning, so that the
-        load stays even.
-        """
-        count, (start, end) = len(arrays), period
-        mixed = arrays.take(np.lexsort([rng.random(count), arrays.kind]))
-        is_first = (rng.random(count) < 1 / self.campaign_arrays) | (mixed.kind.diff() != 0)
-        campaign, follows = is_first.cumsum(), ~is_first & (rng.random(count) < self.dependent_share)
-        gaps = np.where(follows, 1, np.ceil(rng.exponential(self.campaign_gap_hours * HOUR, count))) * ~is_first
-        firsts = mixed[is_first].assign(work=mixed.work.groupby(campaign).sum().to_numpy())
-        firsts = firsts.assign(user=self._users(firsts, rng)).take(campaign - 1).set_axis(mixed.index)
-        submit = start + (firsts.submit - start + gaps.astype(np.int64).groupby(campaign).cumsum()) % (end - start)
-        hold = (rng.random(count) < self.held_share) * rng.lognormal(
-            np.log(self.hold_hours * HOUR), _HOLD_SPREAD, count
-        )
-        eligible = submit + hold.astype(np.int64)
-        joined = mixed.assign(user=firsts.user, submit=submit, campaign=campaign, follows_previous=follows)
-        return joined.assign(eligible=eligible).loc[arrays.index]
-
-    def _users(self, campaigns: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
-        """The same users, dealt out again within each kind so that those of high `activity` tend to get much `work`."""
-        from scipy.special import ndtri
-
-        users, link = campaigns.user.to_numpy(copy=True), self.activity_link
-        if link:
-            work = campaigns.groupby("kind").work
-            score = ndtri(((work.rank() - 0.5) / work.transform("size")).to_numpy())
-            score = link * score + np.sqrt(1 - link**2) * rng.standard_normal(len(users))
-            users[np.lexsort([score, campaigns.kind])] = users[np.lexsort([campaigns.activity, campaigns.kind])]
-        return users
+        if slots.sum() * self.longest_seconds <= slot_hours * HOUR:
+            raise InputError(f"so few jobs can't do {slot_hours:g} slot-hours in {self.longest_seconds} s each")
+        return log_seconds + brentq(lambda by: slots @ self._mean_hours(log_seconds + by) - slot_hours, -50, 50, xtol=1e-4)

@@ -130,9 +130,11 @@ def _round(s: DispatchState) -> None:
     """Start the best head that has room until none has. Room only shrinks, so this equals one pass over all jobs."""
     settle_public_queues(s)
     count = _keep_those_with_room(s, s.active, s.variables["active_lines"])
-    if count > 1:
-        prioritize(s, count)
+    is_ranked = False
     while count:
+        if count > 1 and not is_ranked:
+            prioritize(s, count)
+        is_ranked = not s.variables["is_grid_engine"]  # Under its rule, each start lowers the user's next job.
         best = s.candidates[0]
         for position in range(1, count):
             this, that = s.lines[s.candidates[position]], s.lines[best]

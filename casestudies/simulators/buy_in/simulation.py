@@ -249,6 +249,7 @@ def _variables(queues: Queues, priority: ShareTree) -> np.ndarray:
         v[name] = getattr(queues, name)
     for name in ("user_weight", "urgency_weight", "ticket_weight"):
         v[name] = getattr(priority, name)
+    v["is_grid_engine"] = priority.tickets == "grid engine"
     v["closes_on_running"] = "running" in queues.closed_while
     v["closes_on_waiting"] = "waiting" in queues.closed_while
     v["closes_on_activity"] = queues.closed_while == "active anywhere"

@@ -17,7 +17,7 @@ LINE = record(
     "user_priority priority",
 )
 # A node of the share tree: a project, or a user within one. `waiting` counts a member's jobs and a project's members.
-ACCOUNT = record("project waiting running", "shares usage tickets")
+ACCOUNT = record("project waiting running running_jobs", "shares usage tickets")
 # A run of nodes: a project's, all the shared ones, or all the public queues. `wanted` counts the waiting jobs that
 # close a project's public queues.
 POOL = record("first last is_stale needs_review wanted")
@@ -29,7 +29,7 @@ NODE = record("slots owner since lends is_open owner_jobs mpi_slots next_mpi_nod
 VARIABLES = record(
     # The rules in force.
     "round_seconds closes_on_running closes_on_waiting closes_on_activity limit_covers_public user_slots "
-    "peak_user_slots off_peak_user_slots shared_sequence public_sequence "
+    "peak_user_slots off_peak_user_slots shared_sequence public_sequence is_grid_engine "
     # Progress.
     "now wake next_arrival next_node next_phase started active_lines to_review usage_time usage_epoch",
     "user_weight urgency_weight ticket_weight mean_life off_peak_charge charge inflation accrued",

@@ -16,8 +16,8 @@ from casestudies.sites.nas.site import NasSite, nas_site
 from casestudies.sites.newcastle.site import newcastle_site
 from casestudies.sites.newcastle.year import measure_pool, observe_pool
 from casestudies.sites.parameters import first_machine, machine_parameters, read_site_file
+from casestudies.sites.scc.measures import measure_period, observe_weeks
 from casestudies.sites.scc.site import scc_site
-from casestudies.sites.scc.weeks import observe_weeks
 from casestudies.sites.trestles.site import trestles_site
 from casestudies.sites.trestles.year import measure_year, measure_years
 from casestudies.sites.wrapping.site import observe_waits, wrapping_site
@@ -73,7 +73,17 @@ MODELS = {
             FitStep(measure_years, ["kraken"], _POLISH | _BRIEF),
         ],
     ),
-    "scc": Model(scc_site, observe_weeks, _RACE),
+    "scc": Model(
+        scc_site,
+        observe_weeks,
+        _RACE | {"waves": 3, "wave_runs": 50, "finalists": 40, "repeats": 2},
+        fit_steps=[FitStep(measure_period, sizes={"generations": 3, "population": 6, "first_step": 0.01})],
+        dropped_inputs=[
+            "owner_share", "owner_long_odds", "owner_parallel_odds", "pinned_share", "pinned_hours", "burst_slots",
+            "burst_spread", "burst_exponent", "array_slot_hours", "daily_spread", "campaign_arrays",
+            "campaign_gap_hours", "activity_link", "dependent_share", "held_share", "hold_hours",
+        ],
+    ),  # fmt: skip
     "newcastle": Model(
         newcastle_site,
         observe_pool,
