@@ -77,7 +77,6 @@ SCHEMA = {
     "on_demand": Column(Kind.FLAG),
     "preemptible": Column(Kind.FLAG),
     "own_nodes_only": Column(Kind.FLAG),
-    "follows_previous": Column(Kind.FLAG),
     "user_running_jobs": Column(Kind.COUNT),
     "user_running_cores": Column(Kind.COUNT),
     # Where a simulated job ran.

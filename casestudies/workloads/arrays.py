@@ -56,7 +56,8 @@ class ArrayLaw:
         slots = rng.choice(widths, len(due), p=shares / shares.sum()).astype(int)
         between = np.sqrt(self.runtime_spread**2 - self.spread_in_array**2)
         logs = self._shifted(between * runtime_score, due * slots, slot_hours)
-        work = self.median_slot_hours * np.exp(self.work_spread * (link * runtime_score + np.sqrt(1 - link**2) * own_score))
+        work_score = link * runtime_score + np.sqrt(1 - link**2) * own_score
+        work = self.median_slot_hours * np.exp(self.work_spread * work_score)
         task_work = slots * self._mean_hours(logs)
         tasks = (work.clip(max=self.most_slot_hours) / task_work).clip(1, self.largest_array)
         stratum = np.round(np.log(tasks * task_work / self.most_slot_hours) / _STRATUM_WIDTH)
@@ -77,4 +78,5 @@ class ArrayLaw:
 
         if slots.sum() * self.longest_seconds <= slot_hours * HOUR:
             raise InputError(f"so few jobs can't do {slot_hours:g} slot-hours in {self.longest_seconds} s each")
-        return log_seconds + brentq(lambda by: slots @ self._mean_hours(log_seconds + by) - slot_hours, -50, 50, xtol=1e-4)
+        shift = brentq(lambda by: slots @ self._mean_hours(log_seconds + by) - slot_hours, -50, 50, xtol=1e-4)
+        return log_seconds + shift

@@ -48,7 +48,7 @@ def advance(s: DispatchState, rounds: int) -> bool:
         while _next_submit(s) == now:
             if len(s.holds):
                 meet_condition(s, v["next_arrival"])
-            elif not (len(s.arrays) and s.arrays[s.array_of[v["next_arrival"]]]["is_held"]):
+            else:
                 _admit(s, v["next_arrival"])
             v["next_arrival"] += 1
         while smallest_key(s.released) == now:
@@ -100,20 +100,6 @@ def _complete(s: DispatchState, job: int) -> None:
     _account_for(s, job, -1)
     if len(s.holds):
         release_followers(s, job)
-    if len(s.arrays):
-        array = s.arrays[s.array_of[job]]
-        array["tasks"] -= 1
-        if array["tasks"] == 0 and array["follower"] != NONE:
-            _release_array(s, array["follower"])
-
-
-@kernel
-def _release_array(s: DispatchState, index: int) -> None:
-    array = s.arrays[index]
-    array["is_held"] = False
-    for job in range(array["first"], min(array["stop"], s.variables["next_arrival"])):
-        if s.array_of[job] == index:
-            _admit(s, job)
 
 
 @inlined

@@ -91,7 +91,8 @@ def prioritize(s: DispatchState, candidates: int) -> None:
         line = s.lines[s.active[position]]
         member, project = s.accounts[line["member"]], s.accounts[line["project"]]
         if v["is_grid_engine"]:
-            tickets = project["shares"] ** 2 * _claim(s, line["project"]) * _claim(s, line["member"]) / project["tickets"]
+            within_project = _claim(s, line["member"]) / project["tickets"]
+            tickets = project["shares"] ** 2 * _claim(s, line["project"]) * within_project
         else:
             usage = _slot_hours(s, line["member"]) + _slot_hours(s, line["project"])
             tickets = _TICKETS * project["shares"] / (project["waiting"] * member["waiting"] * (1 + usage))
@@ -116,7 +117,7 @@ def _slot_hours(s: DispatchState, row: int) -> float:
 
 @inlined
 def _claim(s: DispatchState, row: int) -> float:
-    """Grid Engine gives an account's k-th waiting job its entitlement over (its running jobs + k). This is the first."""
+    """Grid Engine gives an account's k-th waiting job its entitlement over (its running jobs + k). Here k is 1."""
     return 1 / ((1 + _slot_hours(s, row)) * (1 + s.accounts[row]["running_jobs"]))
 
 

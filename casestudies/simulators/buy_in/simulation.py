@@ -13,7 +13,7 @@ from casestudies.jobs.table import Integers, flags, parallel_environments, real_
 from casestudies.metadata import Metadata
 from casestudies.simulators.buy_in.cluster import Node, Queues
 from casestudies.simulators.buy_in.dispatcher import advance
-from casestudies.simulators.buy_in.holds import hold_arrays, pipeline_arrays
+from casestudies.simulators.buy_in.holds import hold_arrays
 from casestudies.simulators.buy_in.nodes import NODE_BITS
 from casestudies.simulators.buy_in.share_tree import ShareTree
 from casestudies.simulators.buy_in.state import ACCOUNT, LINE, MPI, NODE, POOL, VARIABLES, DispatchState
@@ -154,7 +154,6 @@ def _take_in(
         queue_class=np.zeros(len(rows), np.int8),
         ends=new_list(min(len(rows), int(node_records["slots"].sum()))),
         **hold_arrays(jobs, rows),
-        **pipeline_arrays(jobs, rows),
         lines=lines,
         **{name: np.zeros(len(lines), np.int64) for name in ("active", "candidates")},
         accounts=accounts,

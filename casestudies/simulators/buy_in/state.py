@@ -23,8 +23,6 @@ ACCOUNT = record("project waiting running running_jobs", "shares usage tickets")
 POOL = record("first last is_stale needs_review wanted")
 # `unmet` counts its own submission and the jobs that it waits for. Only a `preceding_job` brings a `think_time`.
 HOLD = record("submit eligible think_time unmet")
-# Its tasks lie among the jobs from `first` to `stop`, and so many of them haven't ended.
-ARRAY = record("first stop tasks follower is_held")
 NODE = record("slots owner since lends is_open owner_jobs mpi_slots next_mpi_node")
 VARIABLES = record(
     # The rules in force.
@@ -51,8 +49,6 @@ class DispatchState(NamedTuple):
     followers: Integers  # The jobs that wait for each job, from its `first_follower` on.
     first_follower: Integers
     released: Integers  # A sorted list of the jobs that wait only for a time.
-    arrays: Any  # Empty if none follows another.
-    array_of: Any
     lines: Any
     active: Integers  # The lines that have a waiting job.
     candidates: Integers  # Those that may yet start one in this round.

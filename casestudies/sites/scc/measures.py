@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import HOUR
-from casestudies.estimators.arrivals import period
+from casestudies.estimators.arrivals import hourly_arrivals, period
 from casestudies.estimators.queue_classes import class_usage, class_utilization, job_kinds, user_waits
 from casestudies.jobs.schema import QUEUE_CLASSES
 from casestudies.sites.scc.site import SccSite
 
-SEARCH_WEEKS = 4
+_SEARCH_WEEKS = 4
 
 
 def counted(schedule: pd.DataFrame) -> pd.DataFrame:
@@ -41,18 +41,22 @@ def table_numbers(schedule: pd.DataFrame) -> dict[str, float]:
 
 
 def claim_numbers(schedule: pd.DataFrame) -> dict[str, float]:
-    """Those, and the overall waits and the contrasts that the claims rest on. Without such jobs, one is missing."""
-    t, jobs = pd.Series(table_numbers(schedule)), counted(schedule)
-    users = user_waits(jobs).dropna()[["slot_hours", "mean_wait_hours"]]
-    wait, mean = jobs.wait.astype(float).dropna() / HOUR, t.filter(like="mean_wait_").rename(lambda name: name[10:])
-    return t.to_dict() | {
+    """Those, the overall arrivals and waits, and the contrasts of the claims. Without such jobs, one is missing."""
+    cells, jobs = pd.Series(table_numbers(schedule)), counted(schedule)
+    users, arrivals = user_waits(jobs).dropna()[["slot_hours", "mean_wait_hours"]], hourly_arrivals(jobs)
+    wait, mean = jobs.wait.astype(float).dropna() / HOUR, cells.rename(lambda name: name.removeprefix("mean_wait_"))
+    log_gaps = np.log(HOUR / arrivals.clip(1))
+    mu = np.average(log_gaps, weights=arrivals)
+    return cells.to_dict() | {
         "median wait": 60 * wait.median(),
         "mean wait": wait.mean(),
         "long waits": 100 * (wait > 12).mean(),
-        "public_share.work": t.work_public,
-        "public_short.often": t.jobs_public - t[["jobs_shared", "jobs_buy_in"]].max(),
-        "public_short.short": t[["runtime_shared", "runtime_buy_in"]].min() - t.runtime_public,
-        "owners_wait_less.gap": 60 * (t.median_wait_shared_all - t.median_wait_buy_in_all),
+        "interarrival_law.median": np.exp(mu),
+        "interarrival_law.sigma": np.sqrt(np.average((log_gaps - mu) ** 2, weights=arrivals)),
+        "public_share.work": cells.work_public,
+        "public_short.often": cells.jobs_public - cells[["jobs_shared", "jobs_buy_in"]].max(),
+        "public_short.short": cells[["runtime_shared", "runtime_buy_in"]].min() - cells.runtime_public,
+        "owners_wait_less.gap": 60 * (cells.median_wait_shared_all - cells.median_wait_buy_in_all),
         "long_limit_penalty.ratio": mean.shared_long_limit / (mean.buy_in_long_limit or np.nan),
         "mpi_waits.shared": mean.shared_mpi - mean[["shared_single_slot", "shared_omp"]].max(),
         "mpi_waits.buy_in": mean.buy_in_mpi - mean[["buy_in_single_slot", "buy_in_omp"]].max(),
@@ -62,12 +66,11 @@ def claim_numbers(schedule: pd.DataFrame) -> dict[str, float]:
 
 
 def measure_period(site: SccSite, rng: np.random.Generator) -> dict[str, float]:
-    return table_numbers(site.schedule(*site.draw(rng)))
+    return claim_numbers(site.schedule(*site.draw(rng)))
 
 
 def observe_weeks(site: SccSite, rng: np.random.Generator) -> dict[str, float]:
-    found = claim_numbers(site.schedule(*site.steady(SEARCH_WEEKS).draw(rng, surrounded=True)))
-    return {name: value for name, value in found.items() if "_wait_" not in name or "." in name}
+    return claim_numbers(site.schedule(*site.steady(_SEARCH_WEEKS).draw(rng, surrounded=True)))
 
 
 def _mean(values: np.ndarray) -> float:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import DAY, HOUR, WEEK, local_times, unix_seconds
-from casestudies.errors import InputError, require_positive, require_whole, unknown
+from casestudies.errors import InputError, require_positive, require_share, require_whole, unknown
 from casestudies.jobs.schema import ENVIRONMENTS
 from casestudies.jobs.table import Integers, job_table
 from casestudies.metadata import Metadata
@@ -131,47 +132,60 @@ class SccSite:
         people.loc[: p["owner_users"] - 1, "activity"] /= people.groupby("project").activity.transform("sum")
         return people
 
+    def _rhythm(self, rng: np.random.Generator) -> pd.Series:
+        """How busy the users are in each hour, by its first second."""
+        p, hours = self.parameters, np.arange(self.start, self.end, HOUR)
+        local, day = local_times(hours, p["timezone"]), (hours - self.start) // DAY
+        by_hour = np.where((local.hour >= 9) & (local.hour < 18), 1, p["night_activity"])
+        by_weekday = np.where(local.day_of_week < 5, 1, p["weekend_activity"])
+        by_day = rng.lognormal(0, require_share("daily_spread", p["daily_spread"]), day[-1] + 1)[day]
+        return pd.Series(by_hour * by_weekday * by_day, hours)
+
     def _streams(self, people: pd.DataFrame, bought: pd.DataFrame, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
         """The arrays of owners and of others, in each environment, with short limits and with long."""
-        p, hours = self.parameters, np.arange(self.start, self.end, HOUR)
-        local = local_times(hours, p["timezone"])
-        rhythm = np.where((local.hour >= 9) & (local.hour < 18), 1, p["night_activity"])
-        rhythm = rhythm * np.where(local.day_of_week < 5, 1, p["weekend_activity"])
-        scale = require_positive("jobs_per_day", p["jobs_per_day"]) * p["days"] / sum(p["owner_jobs"] + p["other_jobs"])
-        for side, environment, is_long in np.ndindex(2, len(ENVIRONMENTS), 2):
-            name, sizes = ("other", "owner")[side], np.array([[[1, 1]], p["omp_sizes"], p["mpi_sizes"]][environment])
-            senders, weights, cores = people.project.str.startswith(name), rhythm, 1
-            if name == "owner":
+        p, rhythm = self.parameters, self._rhythm(rng)
+        hours = rhythm.index.to_numpy()
+        for side, environment, is_long in product(["other", "owner"], range(len(ENVIRONMENTS)), [False, True]):
+            sizes = np.array([[[1, 1]], p["omp_sizes"], p["mpi_sizes"]][environment])
+            is_sender, busy, own_cores = people.project.str.startswith(side), rhythm, 1
+            if side == "owner":  # They submit more as they buy more, and nothing that their first nodes couldn't run.
                 own = bought[bought.lends == (ENVIRONMENTS[environment] != "MPI")]
                 held = (hours[:, None] >= own.since.to_numpy()) @ own.slots.to_numpy()
-                senders, weights, cores = people.project.isin(own.owner), rhythm * held, held.mean() / own.owner.nunique()
+                is_sender, busy = people.project.isin(own.owner), rhythm * held
+                own_cores = held.mean() / own.owner.nunique()
                 sizes = sizes[sizes[:, 0] <= own[own.since == self.start].groupby("owner").slots.sum().min()]
-            shares = [p[f"{name}_long_jobs"][environment], p["long_work"][environment]]
-            job_share, work_share = shares if is_long else 1 - np.array(shares)
-            jobs = max(1, scale * job_share * p[f"{name}_jobs"][environment])
-            slot_hours = scale * work_share * p[f"{name}_slot_hours"][environment]
-            law, stream = self._law(name, environment, is_long, cores), rng.spawn(1)[0]
-            arrays, activity = law.draw(jobs, slot_hours, sizes, stream), people.activity * senders
+            law, stream = self._law(side, environment, is_long, own_cores), rng.spawn(1)[0]
+            arrays, activity = law.draw(*self._totals(side, environment, is_long), sizes, stream), people.activity
+            hour = stream.choice(hours, len(arrays), p=busy / busy.sum())
             yield arrays.assign(
-                user=stream.choice(len(people), len(arrays), p=activity / activity.sum()),
-                submit=stream.choice(hours, len(arrays), p=weights / weights.sum()) + stream.integers(HOUR, size=len(arrays)),
+                user=stream.choice(len(people), len(arrays), p=activity * is_sender / activity[is_sender].sum()),
+                submit=hour + stream.integers(HOUR, size=len(arrays)),
                 environment=environment,
-                own_nodes_only=name == "owner",
+                own_nodes_only=side == "owner",
                 spread=law.spread_in_array,
                 longest=law.longest_seconds,
             )
 
-    def _law(self, side: str, environment: int, is_long: int, own_cores: float) -> ArrayLaw:
-        p, item = self.parameters, min(2 * environment + is_long, 4)  # MPI has one size for both kinds of limit.
+    def _totals(self, side: str, environment: int, is_long: bool) -> tuple[float, float]:
+        """A stream's jobs and slot-hours in this period."""
+        p = self.parameters
+        scale = require_positive("jobs_per_day", p["jobs_per_day"]) * p["days"] / sum(p["owner_jobs"] + p["other_jobs"])
+        long_shares = np.array([p[f"{side}_long_jobs"][environment], p["long_work"][environment]])
+        job_share, work_share = scale * (long_shares if is_long else 1 - long_shares)
+        return max(1, job_share * p[f"{side}_jobs"][environment]), work_share * p[f"{side}_slot_hours"][environment]
+
+    def _law(self, side: str, environment: int, is_long: bool, own_cores: float) -> ArrayLaw:
+        p, is_single = self.parameters, ENVIRONMENTS[environment] == "single-slot"
+        item = min(2 * environment + is_long, 4)  # MPI has one size for both kinds of limit.
         return ArrayLaw(
-            own_cores * p[f"{side}_array_hours"][item],
-            p[f"{side}_array_spread"][environment],
-            own_cores * p[f"{side}_most_hours"][item],
-            p["largest_array"],
-            p["runtime_spread"],
-            p["spread_in_array"] if environment == 0 else p["parallel_spread_in_array"],
-            p["work_runtime_correlation"],
-            HOUR * (p["longest_hours"][environment] if is_long else _SHORT_HOURS),
+            median_slot_hours=own_cores * p[f"{side}_array_hours"][item],
+            work_spread=p["long_array_spread"] if is_single and is_long else p[f"{side}_array_spread"][environment],
+            most_slot_hours=own_cores * p[f"{side}_most_hours"][item],
+            largest_array=p["largest_array"],
+            runtime_spread=p["runtime_spread"],
+            spread_in_array=p["spread_in_array"] if is_single else p["parallel_spread_in_array"],
+            work_runtime_correlation=p["work_runtime_correlation"],
+            longest_seconds=HOUR * (p["longest_hours"][environment] if is_long else _SHORT_HOURS),
         )
 
     def _tasks(self, arrays: pd.DataFrame, people: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
