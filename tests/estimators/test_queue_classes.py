@@ -1,11 +1,9 @@
 """The shared/buy-in tables, the site file that maps a log onto them, and the SCC's model."""
 
-import runpy
-
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import HOUR, ROOT, SAMPLE, jobs_of
+from helpers import HOUR, SAMPLE, jobs_of
 
 from casestudies import InputError, read_log
 from casestudies.base.clock import local_times
@@ -128,11 +126,3 @@ def test_the_models_nodes_grow_as_published():
     ]
     bought = nodes[nodes.owner.notna()]
     assert bought.slots @ (site.end - bought.since) / HOUR == pytest.approx(43_184_064, rel=1e-3)
-
-
-@pytest.mark.slow
-def test_the_owners_share_is_the_calibrated_one():
-    tool = runpy.run_path(str(ROOT / "tools" / "calibrate_scc.py"))
-    hundredths = round(100 * scc_site().parameters["owner_share"])
-    below, chosen, above = (abs(tool["mean_utilization"](hundredths + step) - 32.9) for step in (-1, 0, 1))
-    assert chosen < min(below, above)

@@ -1,4 +1,6 @@
-"""The SCC's campaigns, holds and pinning, and the numbers that are taken from a schedule."""
+"""The SCC's arrays, and the numbers that are taken from a schedule."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,41 +10,40 @@ from helpers import HOUR, jobs_of
 from casestudies import InputError
 from casestudies.base.clock import DAY
 from casestudies.metadata import Metadata
-from casestudies.sites import scc_site
-from casestudies.sites.scc.weeks import conclusions, counted, descriptions, stretches, whole_months
+from casestudies.sites import Reconstruction, scc_site
+from casestudies.sites.published import read_published
+from casestudies.sites.scc.laws import fit_laws, law_numbers
+from casestudies.sites.scc.lending import backlog_days, three_ways
+from casestudies.sites.scc.measures import claim_numbers, counted, measure_period
+from casestudies.workloads.arrays import ArrayLaw
 
-SMALL = {"jobs_per_day": 3000, "burst_slots": 30, "burst_spread": 1.0}
-
-
-def arrays_of(**changes):
-    jobs, nodes = scc_site(**SMALL | changes).steady(4).draw(np.random.default_rng(0))
-    return jobs.drop_duplicates("array_id"), jobs, pd.DataFrame(nodes)
-
-
-def test_habits_change_neither_the_jobs_nor_their_work():
-    habits = {"campaign_arrays": 5, "dependent_share": 0.3, "held_share": 0.2, "pinned_share": 0.5, "daily_spread": 1}
-    (_, plain, _), (_, changed, _) = arrays_of(), arrays_of(**habits)
-    assert not {"eligible", "follows_previous", "own_nodes_only"} & set(plain)
-    assert sorted(plain.cores * plain.runtime) == sorted(changed.cores * changed.runtime)
-    assert changed.submit.is_monotonic_increasing
-    assert len(counted(changed)) == len(changed)
+SMALL = {"jobs_per_day": 3000}
+LAW = ArrayLaw(30, 1, 10**6, 10**6, 1.2, 0.8, 0.4, 10**7)
 
 
-def test_holds_and_dependencies_are_as_common_as_asked():
-    arrays, *_ = arrays_of(campaign_arrays=4, dependent_share=0.4, held_share=0.2, hold_hours=3)
-    hold = (arrays.eligible - arrays.submit).astype(float)
-    assert [(hold > 0).mean(), hold[hold > 0].median() / HOUR] == pytest.approx([0.2, 3], rel=0.15)
-    assert arrays.follows_previous.mean() == pytest.approx(0.75 * 0.4, rel=0.1)
-    assert (arrays.groupby("user").submit.diff()[arrays.follows_previous] <= 1).mean() > 0.99
+def test_arrays_add_up_to_the_totals_and_follow_their_law():
+    arrays = LAW.draw(10**6, 10**5, [[1, 3], [4, 1]], np.random.default_rng(0))
+    work = arrays.tasks * arrays.slots * arrays.mean_hours
+    assert [arrays.tasks.sum(), work.sum()] == pytest.approx([10**6, 10**5], rel=1e-3)
+    by_job = arrays.assign(log_work=np.log(work)).loc[arrays.index.repeat(arrays.tasks)]
+    found = [np.exp(by_job.log_work.median()), by_job.log_work.std(), np.hypot(by_job.log_seconds.std(), 0.8)]
+    assert found == pytest.approx([30, 1, 1.2], rel=0.08)
+    assert by_job.log_work.corr(by_job.log_seconds) == pytest.approx(0.4, abs=0.05)
+    assert (by_job.slots == 4).mean() == pytest.approx(0.25, abs=0.04)
 
 
-def test_only_owners_pin_and_only_what_their_nodes_can_run():
-    site = scc_site(**SMALL, pinned_share=1, owner_projects=60).steady(1)
+def test_work_that_the_limit_leaves_no_room_for_is_refused():
+    with pytest.raises(InputError, match="so few jobs"):
+        replace(LAW, longest_seconds=HOUR).draw(100, 101, [[1, 1]], np.random.default_rng(0))
+
+
+def test_owners_keep_to_their_own_nodes_and_all_their_jobs_fit_there():
+    site = scc_site(**SMALL, owner_projects=45, owner_mpi_nodes=40).steady(1)
     jobs, nodes = site.draw(np.random.default_rng(0))
-    assert jobs.own_nodes_only.groupby(jobs.group.str.startswith("owner")).mean().round().tolist() == [0, 1]
     schedule = site.schedule(jobs, nodes)
     assert len(schedule) == len(jobs)
-    assert set(schedule.queue_class[jobs.own_nodes_only]) == {"buy-in"}
+    assert (schedule.queue_class == "buy-in").equals(jobs.group.str.startswith("owner").astype(bool))
+    assert "MPI" not in set(schedule.environment[schedule.queue_class == "public"])
 
 
 def test_the_surroundings_fill_the_machine_and_are_not_counted():
@@ -52,7 +53,6 @@ def test_the_surroundings_fill_the_machine_and_are_not_counted():
     assert counted(schedule).runtime.tolist() == alone.runtime.tolist()
     assert ((schedule.start < site.start) & (schedule.end > site.start)).any()
     assert schedule.submit.max() >= site.end
-    assert sum(len(counted(part)) for part in stretches(schedule, 3)) == len(alone)
 
 
 def test_the_numbers_of_a_small_schedule():
@@ -67,7 +67,7 @@ def test_the_numbers_of_a_small_schedule():
     expected = {
         "median wait": 180,
         "long waits": 100 / 7,
-        "shared_utilization.mean": 100 / 24,
+        "utilization_shared": 100 / 24,
         "public_share.work": 100 * 1.25 / 71.25,
         "owners_wait_less.gap": 0,
         "long_limit_penalty.ratio": 11.5 / 2,
@@ -75,19 +75,45 @@ def test_the_numbers_of_a_small_schedule():
         "mpi_waits.buy_in": 2,
         "public_omp_waits.gap": 5.5,
         "public_short.short": 0.75,
-        "limits_overstated.ask": 100 / 3,
+        "jobs_public": 200 / 7,
+        "slots_buy_in": 16.5,
+        "median_wait_shared_all": 3,
+        "over_12h_shared": 100 / 3,
+        "interarrival_law.median": 3600 / 7,
     }
-    found = descriptions(jobs) | conclusions(jobs)
+    found = claim_numbers(jobs)
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
-def test_five_hours_are_not_a_month():
-    usage = pd.DataFrame({"shared": 1}, np.arange(31 * 24 + 5) * HOUR)
-    assert whole_months(usage, None).shared.to_dict() == {"1970-01": 744}
+def test_the_laws_of_jobs_without_waits():
+    jobs, _ = scc_site().steady(2).draw(np.random.default_rng(0))
+    found, logs = law_numbers(fit_laws(jobs)), np.log(jobs.runtime)
+    assert [found["runtime_law.median"], found["runtime_law.sigma"]] == pytest.approx([np.exp(logs.mean()), logs.std()])
+    assert "wait_law.family" not in found
+
+
+def test_the_backlog_is_the_work_that_has_come_and_not_started():
+    jobs = jobs_of((0, DAY, 4), (0, DAY, 2), (DAY + 1, DAY, 8), start=[0, DAY + 5, 3 * DAY])
+    Metadata(jobs).period, Metadata(jobs).capacity = [0, 3 * DAY], {"shared": [[0, 4]]}
+    pd.testing.assert_series_equal(backlog_days(jobs), pd.Series([0.5, 0.5, 2, 0]), check_names=False)
+
+
+def test_on_a_quiet_machine_public_queues_carry_work_but_add_none():
+    ways = three_ways(scc_site(jobs_per_day=1000, first_choice="public"), 2, np.random.default_rng(0))
+    assert ways["off"]["public"] == 0
+    assert ways["public_gain.caused"] == pytest.approx(ways["on"]["public"], rel=0.1)
+    assert abs(ways["public_gain.machine"]) < 0.1 * ways["on"]["public"]
+
+
+@pytest.mark.slow
+def test_the_reconstruction_gives_the_papers_numbers_with_new_users():
+    fitted, published = Reconstruction.load("scc"), read_published("scc")
+    found = measure_period(fitted.site(), fitted.rng())
+    assert sum(published["checks"][name].is_within(found[name]) for name in published["numbers"]) >= 35
 
 
 @pytest.mark.parametrize(
-    "change", [{"first_choice": "buy-in"}, {"campaign_arrays": 0.5}, {"held_share": 2}, {"pinned_hours": 0}]
+    "change", [{"first_choice": "buy-in"}, {"spread_in_array": 3}, {"daily_spread": -1}, {"owner_projects": 0}]
 )
 def test_bad_parameters(change):
     site = scc_site(**SMALL | change).steady(1)

@@ -46,6 +46,12 @@ _RACE = {"waves": 5, "finalists": 200, "kept_share": 0.7, "narrowest_bar": 0.9, 
 _POLISH = {"generations": 10, "population": 10, "first_step": 0.01}
 _BRIEF = {"generations": 5, "population": 6}
 
+_SCC_DROPPED = [
+    "owner_share", "owner_long_odds", "owner_parallel_odds", "pinned_share", "pinned_hours", "burst_slots",
+    "burst_spread", "burst_exponent", "array_slot_hours", "campaign_arrays", "campaign_gap_hours", "activity_link",
+    "dependent_share", "held_share", "hold_hours",
+]  # fmt: skip
+
 
 def _nas_site(machine: str = "sp2", **changes: Any) -> NasSite:
     return nas_site(machine, **changes)
@@ -78,25 +84,8 @@ MODELS = {
         observe_weeks,
         _RACE | {"waves": 3, "wave_runs": 50, "finalists": 40, "repeats": 2},
         fit_steps=[FitStep(measure_period, sizes={"generations": 2, "population": 6, "first_step": 0.01})],
-        dropped_inputs=[
-            "owner_share",
-            "owner_long_odds",
-            "owner_parallel_odds",
-            "pinned_share",
-            "pinned_hours",
-            "burst_slots",
-            "burst_spread",
-            "burst_exponent",
-            "array_slot_hours",
-            "daily_spread",
-            "campaign_arrays",
-            "campaign_gap_hours",
-            "activity_link",
-            "dependent_share",
-            "held_share",
-            "hold_hours",
-        ],
-    ),  # fmt: skip
+        dropped_inputs=_SCC_DROPPED,
+    ),
     "newcastle": Model(
         newcastle_site,
         observe_pool,

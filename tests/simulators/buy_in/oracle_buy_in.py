@@ -19,13 +19,10 @@ class LiteralCluster:
     def run(self):
         """(start, class of queue, first node) of each job."""
         coming, self.now = sorted(self.jobs, key=lambda job: job.eligible), min(job.eligible for job in self.jobs)
-        held = []
-        while coming or held or self.waiting:
+        while coming or self.waiting:
             self.running = [job for job in self.running if job.start + job.runtime > self.now]
             while coming and coming[0].eligible == self.now:
-                held.append(coming.pop(0))
-            self.waiting += [job for job in held if self.is_released(job)]
-            held = [job for job in held if not self.is_released(job)]
+                self.waiting.append(coming.pop(0))
             self.is_peak, phase_ends = self.queues.peak_hours.phase(self.now, None)
             if self.waiting:
                 self.round()
@@ -37,14 +34,6 @@ class LiteralCluster:
             self.pass_time(min([tick, *events]))
         return [(job.start, job.queue_class, next(iter(job.slots))) for job in self.jobs]
 
-    def is_released(self, job):
-        if not job.follows_previous:
-            return True
-        own = sorted((other for other in self.jobs if other.user == job.user), key=lambda other: other.submit)
-        arrays = [None, *dict.fromkeys(other.array_id for other in own)]
-        awaited = [other for other in own if other.array_id == arrays[arrays.index(job.array_id) - 1]]
-        return all(other.start is not None and other not in self.running for other in awaited)
-
     def pass_time(self, until):
         life = self.tree.half_life_seconds / math.log(2)
         kept, charge = math.exp((self.now - until) / life), 1 if self.is_peak else self.queues.off_peak_charge
@@ -55,14 +44,23 @@ class LiteralCluster:
                 self.usage[key] += charge * job.cores * life * (1 - kept) / 3600
         self.now = until
 
+    def paper_tickets(self, job):
+        projects = {other.group for other in self.waiting}
+        share = self.tree.shares.get(job.group, 1) / sum(self.tree.shares.get(name, 1) for name in projects)
+        users = Counter(other.user for other in self.waiting if other.group == job.group)
+        given = 10**4 * share / len(users) / users[job.user]
+        return given / (1 + self.usage[job.group] + self.usage[job.group, job.user])
+
+    def grid_engine_tickets(self, job):
+        running = Counter(other.user for other in self.running if other.group == job.group)
+        users = {other.user for other in self.waiting if other.group == job.group}
+        claims = {user: 1 / (1 + self.usage[job.group, user]) / (1 + running[user]) for user in users}
+        project = self.tree.shares.get(job.group, 1) ** 2 / (1 + self.usage[job.group]) / (1 + running.total())
+        return project * claims[job.user] / max(claims.values())
+
     def priorities(self):
-        projects = {job.group for job in self.waiting}
-        tickets = []
-        for job in self.waiting:
-            share = self.tree.shares.get(job.group, 1) / sum(self.tree.shares.get(name, 1) for name in projects)
-            users = Counter(other.user for other in self.waiting if other.group == job.group)
-            given = 10**4 * share / len(users) / users[job.user]
-            tickets.append(given / (1 + self.usage[job.group] + self.usage[job.group, job.user]))
+        rule = self.paper_tickets if self.tree.tickets == "paper" else self.grid_engine_tickets
+        tickets = [rule(job) for job in self.waiting]
         own = normalized([job.user_priority for job in self.waiting])
         urgency = normalized([job.cores for job in self.waiting])
         tree = self.tree
@@ -71,9 +69,14 @@ class LiteralCluster:
             for p, u, t in zip(own, urgency, normalized(tickets), strict=True)
         ]
 
+    def ranked(self):
+        pairs = sorted(zip(self.priorities(), self.waiting, strict=True), key=lambda pair: -pair[0])
+        return [job for _, job in pairs]
+
     def round(self):
-        closed = self.closed_nodes()
-        for _, job in sorted(zip(self.priorities(), self.waiting, strict=True), key=lambda pair: -pair[0]):
+        closed, untried = self.closed_nodes(), self.ranked()
+        while untried:
+            job = untried.pop(0)
             offers = [offer for name in ("buy-in", "shared", "public") if (offer := self.offer(job, name, closed))]
             if offers:
                 *_, job.queue_class, job.slots = min(offers, key=lambda offer: offer[0])
@@ -81,6 +84,8 @@ class LiteralCluster:
                 self.waiting = [other for other in self.waiting if other is not job]
                 self.running.append(job)
                 closed |= self.closed_nodes()
+                if self.tree.tickets == "grid engine" and self.waiting:
+                    untried = self.ranked()
 
     def closed_nodes(self):
         rule, closed = self.queues.closed_while, set()

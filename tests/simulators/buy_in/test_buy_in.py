@@ -9,6 +9,7 @@ from oracle_buy_in import LiteralCluster
 from casestudies import DayHours, InputError, job_table, simulate
 from casestudies.simulators.buy_in import Node, Queues, ShareTree, simulate_nodes
 from casestudies.simulators.buy_in.cluster import CLOSING_RULES
+from casestudies.simulators.buy_in.share_tree import TICKET_RULES
 from casestudies.workloads import poisson_jobs
 
 ONE_EACH = [Node(1), Node(1, "lab")]
@@ -91,19 +92,11 @@ def test_a_pinned_job_waits_for_its_own_node_and_is_left_out_without_one():
     assert sum(schedule.attrs["skipped"].values()) == 1
 
 
-def test_an_array_follows_the_whole_of_its_own_users_previous_one():
-    rows = [(0, 100, 1), (0, 300, 1), (1, 900, 1), (2, 10, 1), (2, 20, 1), (3, 5, 1), (500, 5, 1)]
-    follows = [True, True, False, True, True, True, True]
-    jobs = jobs_of(*rows, user=list("AABAAAA"), array_id=[1, 1, 2, 3, 3, None, None], follows_previous=follows)
-    assert simulate_nodes(jobs, [Node(8)]).start.tolist() == [0, 0, 1, 300, 300, 320, 500]
-
-
-def test_an_array_follows_one_that_is_held_for_longer():
-    jobs = jobs_of(
-        (0, 10, 1), (1, 10, 1), (1, 10, 1), eligible=[100, 1, 200], array_id=[1, 2, 2], follows_previous=True
-    )
-    schedule = simulate_nodes(jobs, [Node(8)])
-    assert (schedule.start.tolist(), schedule.submit.tolist()) == ([100, 110, 200], [0, 1, 1])
+@pytest.mark.parametrize(("tickets", "first"), [("paper", "BBBA"), ("grid engine", "AABB")])
+def test_under_grid_engines_rule_users_take_turns_however_many_jobs_they_have_waiting(tickets, first):
+    jobs = jobs_of(*[(0, 100, 1)] * 11, user=list("AAAAAAAABBB"), group=list("aaaaaaaabbb"))
+    schedule = simulate(jobs, ShareTree(tickets=tickets), cores=4)
+    assert sorted(schedule.user[schedule.start == 0]) == sorted(first)
 
 
 def random_case(seed):
@@ -135,7 +128,6 @@ def random_case(seed):
         "array_id": np.arange(count),
         "own_nodes_only": rng.random(count) < rng.choice([0, 0.3]),
         "eligible": columns["submit"] + rng.integers(500, size=count) * (rng.random(count) < rng.choice([0, 0.3])),
-        "follows_previous": False,
     }
     arrays = pd.DataFrame(columns).take(np.repeat(np.arange(count), rng.choice([1, 1, 4], count)))
     queues = Queues(
@@ -150,7 +142,8 @@ def random_case(seed):
         off_peak_user_slots=[None, 100][rng.integers(2)],
         off_peak_charge=float(rng.choice([1, 0.25])),
     )
-    tree = ShareTree(float(rng.choice([200, 10**5])), {"a": 1.37}, urgency_weight=float(rng.choice([0.02, 0.61])))
+    half_life_seconds, urgency_weight = float(rng.choice([200, 10**5])), float(rng.choice([0.02, 0.61]))
+    tree = ShareTree(half_life_seconds, {"a": 1.37}, urgency_weight=urgency_weight, tickets=TICKET_RULES[seed % 2])
     return job_table(arrays), nodes, queues, tree
 
 
@@ -164,17 +157,6 @@ def test_the_fast_dispatcher_equals_the_literal_one(seeds):
         assert list(zip(fast.start, fast.queue_class, fast.node, strict=True)) == literal, seed
         classes |= set(fast.queue_class)
     assert classes == {"shared", "buy-in", "public"}
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_pipelines_start_when_the_literal_dispatcher_starts_them(seed):
-    """On a cluster with room for all, since the two break ties between released jobs differently."""
-    jobs, *_ = random_case(seed)
-    jobs = jobs.assign(own_nodes_only=False, follows_previous=jobs.array_id % 3 > 0, runtime=jobs.runtime + 900)
-    rules = [Node(8)] * 100, Queues(user_slots=None, round_seconds=10**6), ShareTree()
-    literal = [start for start, _, _ in LiteralCluster(jobs, *rules).run()]
-    assert simulate_nodes(jobs, *rules).start.tolist() == literal
-    assert (literal > jobs.eligible).any()
 
 
 def test_one_users_single_slots_are_the_mmc_queue():
@@ -207,12 +189,7 @@ def test_the_share_tree_on_a_pool():
         (lambda: simulate_nodes(jobs_of((0, 1, 1), (0, 1, 1), preceding_job=[2, 1]), ONE_EACH), "waits for itself"),
         (lambda: Queues(public_environments=["mpi"]), "parallel environment"),
         (lambda: simulate_nodes(jobs_of((0, 1, 1), own_nodes_only="lab"), ONE_EACH), "true or false"),
-        (
-            lambda: simulate_nodes(
-                jobs_of((0, 1, 1), (0, 1, 1), dependency=["2", None], follows_previous=True), ONE_EACH
-            ),
-            "can't be combined",
-        ),
+        (lambda: ShareTree(tickets="sge"), "rule for tickets"),
         (lambda: simulate(jobs_of((0, 1, 1)), "share-tree", cores=1, until=5), "until"),
     ],
 )
