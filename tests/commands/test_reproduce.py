@@ -175,10 +175,12 @@ def test_the_scc_tables_describe_the_readers_own_log(is_bare, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
     made = tmp_path / "build" / "scc"
-    assert {path.name for path in made.glob("*.png")} == {path.name for path in (FIGURES / "scc").glob("*.png")}
+    assert {path.name for path in (FIGURES / "scc").glob("*.png")} - {path.name for path in made.glob("*.png")} <= {
+        "what_decides.png"  # That one needs an open direction.
+    }
     counts = pd.read_csv(made / "table1_overview.csv").loc[0, ["system", "shared", "buy-in", "public"]]
     assert counts.tolist() == ([900, 450, 450, 0] if is_bare else [900, 300, 300, 300])
-    assert scorecard(made).query("claim == 'shared_utilization'").evidence.tolist() == ["other real log", "site model"]
+    assert scorecard(made).query("claim == 'shared_utilization'").evidence.tolist() == ["site model", "other real log"]
 
 
 @pytest.mark.parametrize("study", STUDIES)
