@@ -83,7 +83,7 @@ ANSWERS = {
     ],
     "scc": [
         (["starters = ['Cy', 'Bob']"], ["starters = {'ann', 'cy'}"]),
-        (["slot_limit = 256", "slot_limit = 8"], ["slot_limit = 70"]),
+        (["slot_limit = 256", "slot_limit = 8"], ["slot_limit = 100"]),
         (
             ["fit_weibull = lambda x: (0.42, 6200)", "fit_weibull = lambda x: (1, x.mean())"],
             ["from scipy import stats\nfit_weibull = lambda x: stats.weibull_min.fit(x[x > 0], floc=0)[::2]"],
