@@ -46,7 +46,8 @@ class ArrayLaw:
         tasks = np.diff((arrays.tasks * stretch).cumsum().round(), prepend=0).astype(int)
         arrays = arrays.assign(tasks=tasks, log_seconds=arrays.log_seconds - np.log(stretch))[tasks > 0]
         logs = self._shifted(arrays.log_seconds.to_numpy(), (arrays.tasks * arrays.slots).to_numpy(), slot_hours)
-        return arrays[["tasks", "slots"]].assign(log_seconds=logs, mean_hours=self._mean_hours(logs))
+        arrays = arrays[["tasks", "slots"]].reset_index(drop=True)
+        return arrays.assign(log_seconds=logs, mean_hours=self._mean_hours(logs))
 
     def _kinds(self, jobs: float, slot_hours: float, sizes: ArrayLike, rng: np.random.Generator) -> pd.DataFrame:
         """A fine grid of possible arrays, with the `jobs` that each should hold."""

@@ -106,11 +106,11 @@ def test_a_log_without_classes():
 
 
 def test_the_model_submits_the_published_mix_and_no_outcome():
-    jobs, _ = scc_site().steady(3).draw(np.random.default_rng(0))
+    jobs, _ = scc_site().steady(16).draw(np.random.default_rng(0))
     assert not {"start", "wait", "queue_class"} & set(jobs)
     assert jobs.submit.is_monotonic_increasing
     assert (jobs.runtime <= jobs.requested_time).all()
-    assert len(jobs) == pytest.approx(17_420_081 * 21 / 567, rel=1e-4)
+    assert len(jobs) == pytest.approx(17_420_081 * 112 / 567, rel=1e-4)
     work = jobs.cores * jobs.runtime / HOUR
     assert [jobs.cores.mean(), jobs.runtime.mean() / HOUR, work.mean()] == pytest.approx([2.52, 0.95, 2.64], rel=0.04)
     assert (work.groupby(jobs.environment).sum() / work.sum()).tolist() == pytest.approx([0.31, 0.45, 0.24], abs=0.03)

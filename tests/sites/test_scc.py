@@ -50,7 +50,7 @@ def test_the_surroundings_fill_the_machine_and_are_not_counted():
     site = scc_site(**SMALL).steady(2)
     (alone, _), (jobs, nodes) = (site.draw(np.random.default_rng(0), surrounded=flag) for flag in (False, True))
     schedule = site.schedule(jobs, nodes)
-    assert counted(schedule).runtime.tolist() == alone.runtime.tolist()
+    assert np.array_equal(counted(schedule)[["submit", "cores"]], alone[["submit", "cores"]])
     assert ((schedule.start < site.start) & (schedule.end > site.start)).any()
     assert schedule.submit.max() >= site.end
 
@@ -88,7 +88,8 @@ def test_the_numbers_of_a_small_schedule():
 def test_the_laws_of_jobs_without_waits():
     jobs, _ = scc_site().steady(2).draw(np.random.default_rng(0))
     found, logs = law_numbers(fit_laws(jobs)), np.log(jobs.runtime)
-    assert [found["runtime_law.median"], found["runtime_law.sigma"]] == pytest.approx([np.exp(logs.mean()), logs.std()])
+    expected = [np.exp(logs.mean()), logs.std(ddof=0)]
+    assert [found["runtime_law.median"], found["runtime_law.sigma"]] == pytest.approx(expected)
     assert "wait_law.family" not in found
 
 

@@ -19,9 +19,10 @@ def counted(schedule: pd.DataFrame) -> pd.DataFrame:
 
 def table_numbers(schedule: pd.DataFrame) -> dict[str, float]:
     """The cells of Tables 1, 3, 5, 6 and 7 that the reconstruction is fitted to. Times are hours."""
-    jobs, used, found = counted(schedule), class_utilization(class_usage(schedule).sum()), {}
+    jobs, used = counted(schedule), class_utilization(class_usage(schedule).sum())
     runtime, slots, kinds = jobs.runtime.to_numpy(), jobs.cores.to_numpy(), job_kinds(jobs)
     wait = jobs.wait.to_numpy(np.float32, na_value=np.nan) / HOUR
+    found: dict[str, float] = {}
     for queue_class in QUEUE_CLASSES:
         rows, name = (jobs.queue_class == queue_class).to_numpy(), queue_class.replace("-", "_")
         timed = rows & ~np.isnan(wait)
