@@ -101,9 +101,11 @@ def _direction(rows: pd.DataFrame) -> str:
 
 
 def _elsewhere(rows: pd.DataFrame) -> str:
-    """A log counts once, and the direction holds there if that of all the claim's numbers does."""
+    """A log counts if it tests all of the claim's numbers that any log does. All their directions must hold there."""
     tested = rows[(rows.evidence == OTHER_LOG) & (rows.direction != "")]
-    holds = tested.direction.eq("holds").groupby(tested.log.mask(tested.log == "", tested.note)).all()
+    logs = tested.log.mask(tested.log == "", tested.note)
+    is_whole = tested.check.groupby(logs).nunique() == tested.check.nunique()
+    holds = tested.direction.eq("holds").groupby(logs).all()[is_whole]
     return f"the direction holds on {holds.sum()} of {len(holds)}" if len(holds) else ""
 
 

@@ -150,6 +150,13 @@ def test_another_log_counts_once_and_only_for_its_direction(study):
     assert (claim(study)["size"], claim(study).elsewhere) == ("untestable", "the direction holds on 1 of 3")
 
 
+def test_a_log_that_tests_half_of_a_claim_is_not_counted(tmp_path):
+    study = Study("trestles", {"out": tmp_path})
+    found = {"log": ["RICC", "UniLu-Gaia"], "degrades_above_90.rise": [3, np.nan], "degrades_above_90.below": 50}
+    study.judge(pd.DataFrame(found))
+    assert set(claims_table(study.card.table()).elsewhere) == {"", "the direction holds on 1 of 1"}
+
+
 @pytest.mark.parametrize("log", ["my.csv", "KTH-SP2"])
 def test_a_sixth_studys_own_log_is_its_machines(log, study):
     study.judge(pd.DataFrame({"log": [log], "rises.gain": 25, "level": 50}))

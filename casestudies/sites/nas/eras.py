@@ -141,11 +141,10 @@ def crowded(sp2: NasSite, weeks: int, rng: np.random.Generator) -> Iterator[dict
 
 
 def fullest_overnight(crowds: pd.DataFrame) -> pd.DataFrame:
-    """From runs of `crowded`: the fullest machine of each that finishes 90% of its big jobs overnight."""
-    runs = crowds.busy.where(crowds.overnight >= 90).groupby(
-        [crowds[key] for key in ("member", "replication") if key in crowds]
-    )
-    return runs.max().rename("never_full.fullest").reset_index()
+    """From runs of `crowded`: the fullest machine of each that finishes 90% of its big jobs overnight, if most do."""
+    runs = [crowds[key] for key in ("member", "replication") if key in crowds]
+    fullest = crowds.busy.where(crowds.overnight >= 90).groupby(runs).max().rename("never_full.fullest")
+    return (fullest if fullest.notna().mean() > 0.5 else fullest * np.nan).reset_index()
 
 
 def with_users_for(site: NasSite, era: str, percent: float, weeks: int, rng: np.random.Generator) -> NasSite:
