@@ -8,7 +8,7 @@ from casestudies import InputError, job_table, read_log, simulate
 from casestudies.base.clock import local_times
 from casestudies.sites import nas_site, site_parameters
 from casestudies.sites.nas.eras import era_schedules, quarter_statistics
-from casestudies.sites.published import published_descriptions
+from casestudies.sites.published import published_descriptions, read_published
 
 READINGS = ["skips", "drains"]
 
@@ -82,10 +82,12 @@ def test_eras_are_paired_and_are_what_each_would_be_alone():
         assert schedule.start.equals(history(site.steady(era, 2)).start)
 
 
-def test_the_descriptions_are_the_logs(real_logs):
+def test_the_ipscs_numbers_are_the_logs(real_logs):
     log = read_log("NASA-iPSC")
     found = quarter_statistics(log, int(log.submit.min()), int(log.end.max()))
-    assert found == pytest.approx(published_descriptions("nas").published[list(found)].to_dict(), rel=0.003)
+    wanted = {name: check.published for name, check in read_published("nas")["checks"].items()}
+    wanted |= published_descriptions("nas").published.to_dict()
+    assert found == pytest.approx({name: wanted[name] for name in found}, abs=0.5)
 
 
 def test_a_misspelled_parameter_is_refused():
