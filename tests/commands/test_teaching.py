@@ -46,7 +46,7 @@ ANSWERS = {
             ],
             ["from casestudies.estimators import block_interval as interval"],
         ),
-        (["verdict = 'worse'"], ["verdict = 'Better'"]),
+        (["verdict = 'worse'", "verdict = 'better'"], ['verdict = "Can\'t tell"']),
     ],
     "nas": [
         (["longest_hours = 9.9", "longest_hours = 5.5"], []),
