@@ -89,9 +89,9 @@ def test_a_mistake_on_a_worker_arrives_as_itself(cluster):
 def test_a_notebook_runs_on_dask(cluster, tmp_path):
     tables = []
     for workers in (1, cluster.scheduler.address):
-        result = run("reproduce", "scc", "--quick", "--offline", "--workers", workers, cwd=tmp_path)
+        result = run("reproduce", "trestles", "--quick", "--papers-only", "--workers", workers, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        tables.append((tmp_path / "build" / "scc" / "sensitivity.csv").read_text())
+        tables.append((tmp_path / "build" / "trestles" / "sensitivity.csv").read_text())
     assert tables[0] == tables[1]
 
 
