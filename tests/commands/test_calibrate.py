@@ -5,6 +5,7 @@ import pytest
 from helpers import assert_refused, run
 
 from casestudies.sites.ensembles.ensemble import Ensemble, members_path
+from casestudies.sites.ensembles.reconstruction import Reconstruction
 
 
 @pytest.mark.parametrize(
@@ -23,12 +24,13 @@ def test_a_search_resumes_on_other_workers_and_its_members_can_be_used(tmp_path)
     assert first.returncode == 0, first.stderr
     assert "only the nearest guesses" in first.stderr
     folder = tmp_path / "build" / "ensembles"
-    whole = Ensemble.load("trestles", folder)
+    whole, fitted = Ensemble.load("trestles", folder), Reconstruction.load("trestles", folder)
+    assert fitted != Reconstruction.load("trestles")
 
-    (journal,) = folder.glob("*.parquet")
-    pd.read_parquet(journal).query("stage == 0").to_parquet(journal)
+    for journal in folder.glob("*.parquet"):
+        pd.read_parquet(journal).query("stage == 0").to_parquet(journal)
     second = run("calibrate", "trestles", "--quick", "--workers", "1", cwd=tmp_path)
     assert "4/12" in second.stderr
     assert " 0/12" not in second.stderr
-    assert Ensemble.load("trestles", folder) == whole
+    assert (Ensemble.load("trestles", folder), Reconstruction.load("trestles", folder)) == (whole, fitted)
     assert members_path("trestles").read_bytes() == projects_own
