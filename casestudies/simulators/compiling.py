@@ -89,7 +89,8 @@ def _cached(function: Callable[..., Any], **options: bool) -> Any:
 
 @cache
 def _digest_of(simulator: str) -> str:
-    paths = sorted([*_FOLDER.glob("*.py"), *(_FOLDER / simulator).rglob("*.py")])
+    blocks = [_FOLDER / name for name in ("compiling.py", "lowering.py", "sorted_list.py")]
+    paths = [*blocks, *sorted((_FOLDER / simulator).rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
