@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from casestudies.cluster.hostlist import expand_hosts, natural_order
+from casestudies.cluster.hostlist import MOST_HOSTS, count_hosts, expand_hosts, natural_order
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.schema import MAX_CORES
 from casestudies.jobs.table import labels
@@ -35,7 +35,7 @@ class Nodes:
     weight: int = 1
 
     def __post_init__(self) -> None:
-        if not expand_hosts(self.names):
+        if not count_hosts(self.names):
             raise InputError("nodes need names, such as 'n[1-4]'")
         if require_whole(f"the cores of {self.names}", self.cores) > MAX_CORES:
             raise InputError(f"a node can't have {self.cores} cores")
@@ -141,6 +141,8 @@ class Cluster:
             object.__setattr__(self, name, tuple(given))
         if not self.nodes:
             raise InputError("a cluster needs at least one node")
+        if (count := sum(count_hosts(like.names) for like in self.nodes)) > MOST_HOSTS:
+            raise InputError(f"a cluster can have at most {MOST_HOSTS:,} nodes, not {count:,}")
         require_whole("requeue_seconds", self.requeue_seconds, minimum=0)
         for what, names in {"node": self.names, "partition": [part.name for part in self.partitions]}.items():
             for name, count in Counter(names).most_common(1):
@@ -166,18 +168,22 @@ class Cluster:
         """For each of `names`, its position in `nodes`."""
         return np.array([kind for _, kind in self._in_order])
 
-    @property
+    @cached_property
+    def _rows_by_list(self) -> dict[str | None, np.ndarray]:
+        return {None: np.arange(len(self.names))}
+
+    @cached_property
     def cores(self) -> int:
         return int(self.capacity()["cores"] or 0)
 
     def rows_of(self, nodes: str | None) -> np.ndarray:
         """The positions in `names` of a list of nodes, or of all."""
-        if nodes is None:
-            return np.arange(len(self.names))
-        rows = self.names.get_indexer(wanted := expand_hosts(nodes))
-        if (rows < 0).any():
-            raise InputError(f"{nodes[:80]} names the node {wanted[rows.argmin()]}, which isn't defined")
-        return np.unique(rows)
+        if nodes is not None and not (isinstance(nodes, str) and nodes in self._rows_by_list):
+            rows = self.names.get_indexer(wanted := expand_hosts(nodes))
+            if (rows < 0).any():
+                raise InputError(f"{nodes[:80]} names the node {wanted[rows.argmin()]}, which isn't defined")
+            self._rows_by_list[nodes] = np.unique(rows)
+        return self._rows_by_list[nodes].copy()
 
     def capacity(self, nodes: str | None = None) -> dict[str, int | None]:
         """The `nodes`, `cores`, `memory_mb` and `gpus` of a list of nodes, or of all. Memory may be unknown."""

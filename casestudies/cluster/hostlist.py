@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby, product
 
 from casestudies.errors import InputError
@@ -10,30 +10,42 @@ from casestudies.errors import InputError
 MOST_HOSTS = 200_000
 
 _RANGES = r"\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*"
+_BRACKETS = r"\[(.*?)\]"
 _ITEM = rf"(?:[^\s,\[\]]|\[{_RANGES}\])+"
+
+
+def count_hosts(text: str) -> int:
+    """How many names the list has, without writing them out. It refuses more than `MOST_HOSTS`."""
+    if not isinstance(text, str) or re.sub(rf"{_ITEM}|[\s,]", "", text):
+        raise InputError(f"expected names of nodes, such as 'n[1-4],gpu1', not {str(text)[:80]!r}")
+    count = 0
+    for item in re.findall(_ITEM, text):
+        count += math.prod(sum(len(span) for span, _ in _spans(ranges)) for ranges in re.findall(_BRACKETS, item))
+        if count > MOST_HOSTS:
+            raise InputError(f"{text[:80]} names more than {MOST_HOSTS:,} nodes")
+    return count
 
 
 def expand_hosts(text: str) -> list[str]:
     """The names, in the order given."""
-    if not isinstance(text, str) or re.sub(rf"{_ITEM}|[\s,]", "", text):
-        raise InputError(f"expected names of nodes, such as 'n[1-4],gpu1', not {str(text)[:80]!r}")
+    count_hosts(text)
     names: list[str] = []
     for item in re.findall(_ITEM, text):
-        pieces = [_numbers(piece) if n % 2 else [piece] for n, piece in enumerate(re.split(r"\[(.*?)\]", item))]
-        if len(names) + math.prod(map(len, pieces)) > MOST_HOSTS:
-            raise InputError(f"{item[:80]} names more than {MOST_HOSTS:,} nodes")
+        pieces = [_numbers(piece) if n % 2 else [piece] for n, piece in enumerate(re.split(_BRACKETS, item))]
         names += map("".join, product(*pieces))
     return names
 
 
-def _numbers(ranges: str) -> list[str]:
-    numbers: list[str] = []
+def _spans(ranges: str) -> Iterator[tuple[range, int]]:
+    """Each range, and the digits to which its numbers are padded."""
     for first, _, last in (part.partition("-") for part in ranges.split(",")):
-        span = range(int(first), int(last or first) + 1)
-        if not span or len(numbers) + len(span) > MOST_HOSTS:
-            raise InputError(f"the range of nodes {first}-{last} must rise, by at most {MOST_HOSTS:,}")
-        numbers += (f"{number:0{len(first)}}" for number in span)
-    return numbers
+        if not (span := range(int(first), int(last or first) + 1)):
+            raise InputError(f"the range of nodes {first}-{last} must rise")
+        yield span, len(first)
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [f"{number:0{digits}}" for span, digits in _spans(ranges) for number in span]
 
 
 def natural_order(name: str) -> list[str | int]:

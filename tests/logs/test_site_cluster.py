@@ -206,7 +206,7 @@ def test_no_command_writes_over_slurms_files(read, tmp_path, name):
         (OWN_SITE.replace("cores = 4\n", ""), "missing required field `cores`"),
         (OWN_SITE.replace('nodes = "g1"', 'nodes = "g[1-2]"'), "g2, which isn't defined"),
         (OWN_SITE.replace('names = "g1"', 'names = "c2"'), "c2 is defined twice"),
-        (OWN_SITE.replace("c[1-2]", "c[1-999999999]"), "1-999999999 must rise, by at most"),
+        (OWN_SITE.replace("c[1-2]", "c[1-999999999]"), "names more than 200,000"),
         (OWN_SITE + 'exclusive = "no"', r"Expected `bool`.*partitions\[1\].exclusive"),
         (OWN_SITE + 'preempt = "suspend"', "suspend"),
         ('[nodes]\nnames = "a"', "two brackets.*`nodes`"),

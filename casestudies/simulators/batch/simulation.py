@@ -20,7 +20,7 @@ from casestudies.simulators.batch.job_tables import most_running, runs_so_far, s
 from casestudies.simulators.batch.loop import ASKS_PYTHON, REACHED, advance
 from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Pool, Setting, as_machine
 from casestudies.simulators.batch.multifactor import Multifactor
-from casestudies.simulators.batch.nodes.demands import new_nodes
+from casestudies.simulators.batch.nodes.capacity import new_nodes
 from casestudies.simulators.batch.nodes.tables import free_table, placement_table
 from casestudies.simulators.batch.own_rules import PythonParts
 from casestudies.simulators.batch.policy import AnyPolicy, Policy, as_policy

@@ -278,6 +278,7 @@ def test_the_log_of_placements_grows():
         (lambda: Nodes("n[3-1]", 4), "must rise"),
         (lambda: Nodes("n[1-4", 4), "expected names of nodes"),
         (lambda: Nodes("n[1-999]x[1-999]", 4), "more than 200,000"),
+        (lambda: Cluster([Nodes(f"r{rack}n[1-150000]", 4) for rack in range(500)]), "at most 200,000 nodes"),
         (lambda: Cluster([Nodes("n[1-2]", 4), Nodes("n2", 4)]), "n2 is defined twice"),
         (lambda: Cluster(NODES, [Partition("p", "a[1-4]")]), "a4, which isn't defined"),
         (lambda: Partition("p", preempt="suspend"), "unknown way to pre-empt"),

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from casestudies.cluster import Cluster
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import finish, kill, requeue
+from casestudies.simulators.batch.nodes.demands import Demands, preemptions
 from casestudies.simulators.batch.nodes.search import (
     add_piece,
     allow,
@@ -18,10 +21,21 @@ from casestudies.simulators.batch.nodes.search import (
     pick,
     runs_on,
 )
-from casestudies.simulators.batch.nodes.state import CANCEL, CORES, NodeState, as_set, piece_rows, put
+from casestudies.simulators.batch.nodes.state import (
+    CANCEL,
+    CORES,
+    PIECE,
+    SEARCH,
+    STRETCH,
+    NodeState,
+    as_set,
+    piece_rows,
+    put,
+)
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
 from casestudies.simulators.lowering import lowest_bit
+from casestudies.simulators.replay_rules import distinct_rows
 from casestudies.simulators.sorted_list import insert, length
 
 
@@ -85,6 +99,48 @@ class NodeCapacity(NamedTuple):
         return [nodes.free, nodes.has_free_cores, nodes.idle, nodes.pieces_used, nodes.up, nodes.open, nodes.closes]
 
 
+def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCapacity:
+    """The capacity with all nodes idle. It also gives each job its rank."""
+    demands, count = Demands(jobs, cluster), len(cluster.names)
+    may_preempt, modes, ranks = preemptions(demands)
+    state.jobs["rank"] = ranks[demands.shapes["preempt_class"][demands.shape_of]]
+    everything, by_node = as_set(np.ones(count, bool)), np.zeros(count, np.int64)
+    most_in_a_pass = 2 * min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum())) + count
+    weight_rank = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
+    kinds = distinct_rows(count, [weight_rank, *demands.sizes.T])[0]
+    nodes = NodeState(
+        sizes=demands.sizes,
+        free=demands.sizes.copy(),
+        weight_rank=weight_rank,
+        counts_memory=cluster.counts_memory,
+        **{
+            name: everything.copy()
+            for name in ("has_free_cores", "idle", "whole", "up", "open", "allowed", "offering", "picked")
+        },
+        closes=np.full(count + 1, NEVER),
+        partitions=as_set(demands.in_partition),
+        masks=as_set(demands.masks),
+        example_of=np.array([_example(members, kinds) for members in demands.masks], np.int64),
+        shapes=demands.shapes,
+        shape_of=demands.shape_of,
+        may_preempt=may_preempt,
+        preempt_classes=np.column_stack([modes, may_preempt.any(axis=1)]).astype(np.int64),
+        requeue_seconds=cluster.requeue_seconds,
+        pieces=np.zeros(len(jobs) + 2 * most_in_a_pass, PIECE),
+        pieces_used=np.array([0, most_in_a_pass]),
+        search=np.zeros((), SEARCH),
+        **{name: by_node.copy() for name in ("offers", "future_of", "stretch_ranks", "picks")},
+        future=np.zeros_like(demands.sizes),
+        stretches=np.zeros(count, STRETCH),
+        victims=np.zeros(len(state.ends), np.int64),
+    )
+    return NodeCapacity(nodes)
+
+
+def _example(members: np.ndarray, kinds: Integers) -> int:
+    return int(members.argmax()) if len(np.unique(kinds[members])) == 1 else NONE
+
+
 @kernel
 def place_on_allowed(nodes: NodeState, s: BatchState, job: int) -> int:
     """Pick nodes on which the job can start now, and any jobs that must go for it. Returns its place, or NONE."""
@@ -142,7 +198,7 @@ def evict(nodes: NodeState, s: BatchState) -> None:
 
 @merged
 def _preempt(nodes: NodeState, s: BatchState, job: int) -> None:
-    if nodes.castes[nodes.shapes[nodes.shape_of[job]]["caste"], 0] == CANCEL:
+    if nodes.preempt_classes[nodes.shapes[nodes.shape_of[job]]["preempt_class"], 0] == CANCEL:
         finish(s, job)
         return
     kill(s, job)

@@ -13,20 +13,7 @@ from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch.nodes.capacity import NodeCapacity
-from casestudies.simulators.batch.nodes.state import (
-    CORES,
-    GPUS,
-    MEMORY,
-    PIECE,
-    REQUEUE,
-    SEARCH,
-    SHAPE,
-    STRETCH,
-    NodeState,
-    as_set,
-)
-from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY, REQUEUE, SHAPE
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows
 
@@ -59,8 +46,8 @@ class Demands:
         is_exclusive = np.array([partition.exclusive for partition in self.partitions])[self.partition]
         qos_codes = qos.codes if cluster.preemptible_qos else np.zeros(len(jobs), np.int8)
         mask, self.masks, self.is_unconstrained = self._masks(constraints)
-        caste, examples = distinct_rows(len(jobs), [self.partition, qos_codes])
-        self.castes = [
+        preempt_class, examples = distinct_rows(len(jobs), [self.partition, qos_codes])
+        self.preempt_classes = [
             (self.partitions[self.partition[row]], qos[row] if pd.notna(qos[row]) else "normal") for row in examples
         ]
         traits = {
@@ -71,7 +58,7 @@ class Demands:
             "gpus": gpus,
             "gpu_column": GPUS + (1 + type_row) * (gpus > 0),
             "is_exclusive": is_exclusive | flags(jobs, "exclusive", False),
-            "caste": caste,
+            "preempt_class": preempt_class,
         }
         self.shape_of, examples = distinct_rows(len(jobs), [cores, *traits.values()])
         self.shapes = np.zeros(len(examples), SHAPE)
@@ -192,8 +179,8 @@ def without_preempted_runs(jobs: pd.DataFrame, cluster: Cluster) -> pd.DataFrame
     if not (is_lost := jobs.status.isin(["preempted", "requeued", "interrupted"])).any():
         return jobs
     demands = Demands(jobs, cluster)
-    may_preempt, modes, _ = _preemptions(demands)
-    is_lost &= (may_preempt.any(axis=0) & (modes == REQUEUE))[demands.shapes["caste"][demands.shape_of]]
+    may_preempt, modes, _ = preemptions(demands)
+    is_lost &= (may_preempt.any(axis=0) & (modes == REQUEUE))[demands.shapes["preempt_class"][demands.shape_of]]
     is_lost &= (~is_lost).groupby(jobs.job_id).transform("any")
     times = [name for name in ("submit", "eligible") if name in jobs]
     firsts = jobs[times].groupby(jobs.job_id).transform("min")
@@ -204,59 +191,17 @@ def without_preempted_runs(jobs: pd.DataFrame, cluster: Cluster) -> pd.DataFrame
     return jobs
 
 
-def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCapacity:
-    """The capacity with all nodes idle. It also gives each job its rank."""
-    demands, count = Demands(jobs, cluster), len(cluster.names)
-    may_preempt, modes, ranks = _preemptions(demands)
-    state.jobs["rank"] = ranks[demands.shapes["caste"][demands.shape_of]]
-    everything, by_node = as_set(np.ones(count, bool)), np.zeros(count, np.int64)
-    most_in_a_pass = 2 * min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum())) + count
-    lightness = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
-    kinds = distinct_rows(count, [lightness, *demands.sizes.T])[0]
-    nodes = NodeState(
-        sizes=demands.sizes,
-        free=demands.sizes.copy(),
-        lightness=lightness,
-        counts_memory=cluster.counts_memory,
-        **{
-            name: everything.copy()
-            for name in ("has_free_cores", "idle", "lumped", "up", "open", "allowed", "offering", "picked")
-        },
-        closes=np.full(count + 1, NEVER),
-        partitions=as_set(demands.in_partition),
-        masks=as_set(demands.masks),
-        example_of=np.array([_example(members, kinds) for members in demands.masks], np.int64),
-        shapes=demands.shapes,
-        shape_of=demands.shape_of,
-        may_preempt=may_preempt,
-        castes=np.column_stack([modes, may_preempt.any(axis=1)]).astype(np.int64),
-        requeue_seconds=cluster.requeue_seconds,
-        pieces=np.zeros(len(jobs) + 2 * most_in_a_pass, PIECE),
-        pieces_used=np.array([0, most_in_a_pass]),
-        search=np.zeros((), SEARCH),
-        **{name: by_node.copy() for name in ("offers", "future_of", "stretch_ranks", "picks")},
-        future=np.zeros_like(demands.sizes),
-        stretches=np.zeros(count, STRETCH),
-        victims=np.zeros(len(state.ends), np.int64),
-    )
-    return NodeCapacity(nodes)
-
-
-def _example(members: np.ndarray, kinds: Integers) -> int:
-    return int(members.argmax()) if len(np.unique(kinds[members])) == 1 else NONE
-
-
-def _preemptions(demands: Demands) -> tuple[np.ndarray, Integers, Integers]:
-    """By caste: which may pre-empt which, how it is pre-empted, and its rank, above those that it pre-empts."""
-    by_qos, castes = {qos.name: qos for qos in demands.cluster.preemptible_qos}, demands.castes
-    pushes_qos = np.array([[qos in by_qos and own in by_qos[qos].by for _, qos in castes] for _, own in castes], bool)
-    pushes_qos = pushes_qos.reshape(len(castes), len(castes))
-    tiers = np.array([partition.tier for partition, _ in castes], np.int64)
-    modes = [by_qos[qos].preempt if qos in by_qos else partition.preempt for partition, qos in castes]
-    gives_way = np.array([partition.preempt != "off" for partition, _ in castes], bool)
+def preemptions(demands: Demands) -> tuple[np.ndarray, Integers, Integers]:
+    """By class: which may pre-empt which, how it is pre-empted, and its rank, above those that it pre-empts."""
+    by_qos, classes = {qos.name: qos for qos in demands.cluster.preemptible_qos}, demands.preempt_classes
+    pushes_qos = np.array([[qos in by_qos and own in by_qos[qos].by for _, qos in classes] for _, own in classes], bool)
+    pushes_qos = pushes_qos.reshape(len(classes), len(classes))
+    tiers = np.array([partition.tier for partition, _ in classes], np.int64)
+    modes = [by_qos[qos].preempt if qos in by_qos else partition.preempt for partition, qos in classes]
+    gives_way = np.array([partition.preempt != "off" for partition, _ in classes], bool)
     may_preempt = (pushes_qos | (tiers[:, None] > tiers) & gives_way) & (np.array(modes, str) != "off")
     ranks = np.unique(tiers, return_inverse=True)[1]
-    for _ in range(len(castes) + 1):
+    for _ in range(len(classes) + 1):
         raised = np.maximum(ranks, ((ranks + 1) * may_preempt).max(axis=1, initial=0))
         if (raised == ranks).all():
             return may_preempt, np.array([PREEMPT_MODES.index(mode) for mode in modes], np.int64), ranks

@@ -97,7 +97,7 @@ def new_easy_on_nodes(
         blocked=np.zeros(len(nodes.partitions), np.int64),
         is_blocked=np.zeros(len(nodes.partitions), bool),
         reserved=np.zeros_like(nodes.up),
-        shadows=np.zeros_like(nodes.lightness),
+        shadows=np.zeros_like(nodes.weight_rank),
         spare=np.zeros_like(nodes.free),
         hopefuls=np.zeros_like(nodes.shape_of),
         misfits=new_misfits(nodes),

@@ -24,11 +24,11 @@ def allow(nodes: NodeState, s: BatchState, job: int, begin: int) -> None:
 
 
 @kernel
-def fits_now(nodes: NodeState, s: BatchState, job: int, may_lump: bool) -> bool:
+def fits_now(nodes: NodeState, s: BatchState, job: int, counts_whole: bool) -> bool:
     """Begin a search, with what the allowed nodes offer now.
 
     Where all that suit the job are alike, every idle one offers the same. If the caller reads no single offer, those
-    may be lumped, and are then counted 64 at a time.
+    are offered whole, and counted 64 at a time.
     """
     search, shape, cores = nodes.search, nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
     count, example = max(shape["nodes"], 1), nodes.example_of[shape["mask"]]
@@ -37,17 +37,17 @@ def fits_now(nodes: NodeState, s: BatchState, job: int, may_lump: bool) -> bool:
     search["most"] = each if count > 1 or shape["gpus"] else NEVER
     search["gpus_each"] = (shape["gpus"] + count - 1) // count
     search["number"] += 1
-    search["victims"] = search["lump"] = 0
-    if may_lump and example != NONE and shape["gpus"] == 0:
-        search["lump"] = offer_of(nodes, shape, cores, example, nodes.sizes)
-    lumped, idle, allowed, offering = nodes.lumped, nodes.idle, nodes.allowed, nodes.offering
-    count, all_or_none = 0, -(search["lump"] > 0)
+    search["victims"] = search["whole_offer"] = 0
+    if counts_whole and example != NONE and shape["gpus"] == 0:
+        search["whole_offer"] = offer_of(nodes, shape, cores, example, nodes.sizes)
+    whole, idle, allowed, offering = nodes.whole, nodes.idle, nodes.allowed, nodes.offering
+    count, all_or_none = 0, -(search["whole_offer"] > 0)
     for word in range(len(allowed)):
-        offering[word] = lumped[word] = allowed[word] & idle[word] & all_or_none
-        count += count_bits(lumped[word])
-    search["offered"] = count * search["lump"]
+        offering[word] = whole[word] = allowed[word] & idle[word] & all_or_none
+        count += count_bits(whole[word])
+    search["offered"] = count * search["whole_offer"]
     for word in range(0 if all_or_none and shape["is_exclusive"] else len(allowed)):
-        bits = allowed[word] & nodes.has_free_cores[word] & ~lumped[word]
+        bits = allowed[word] & nodes.has_free_cores[word] & ~whole[word]
         while bits:
             bit = lowest_bit(bits)
             bits ^= 1 << bit
@@ -110,15 +110,15 @@ def imagine_end(nodes: NodeState, s: BatchState, job: int, running: int) -> bool
     """Raise the offers as if the running job had ended, and say whether it is on any allowed node."""
     shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
     overlaps = False
-    # A piece may span nodes of several sizes, so it is measured against those that are lumped.
-    whole_cores = nodes.sizes[nodes.example_of[shape["mask"]], CORES] if nodes.search["lump"] else NONE
+    # A piece may span nodes of several sizes, so it is measured against those offered whole.
+    whole_cores = nodes.sizes[nodes.example_of[shape["mask"]], CORES] if nodes.search["whole_offer"] else NONE
     for row in piece_rows(nodes, s.jobs[running]["place"]):
         piece = nodes.pieces[row]
         for word in range(piece["first"] >> 6, (piece["first"] + piece["count"] + 63) >> 6):
             bits = _members(nodes.allowed, word, piece)
             if bits and piece["cores"] == whole_cores:
-                nodes.search["offered"] += count_bits(bits) * nodes.search["lump"]
-                nodes.lumped[word] |= bits
+                nodes.search["offered"] += count_bits(bits) * nodes.search["whole_offer"]
+                nodes.whole[word] |= bits
                 nodes.offering[word] |= bits
                 bits, overlaps = 0, True
             while bits:
@@ -143,13 +143,13 @@ def runs_on(nodes: NodeState, s: BatchState, running: int, some: Any) -> bool:
 
 @inlined
 def preempts_any(nodes: NodeState, job: int) -> bool:
-    return nodes.castes[nodes.shapes[nodes.shape_of[job]]["caste"], 1] != 0
+    return nodes.preempt_classes[nodes.shapes[nodes.shape_of[job]]["preempt_class"], 1] != 0
 
 
 @kernel
 def may_preempt(nodes: NodeState, s: BatchState, job: int, running: int) -> bool:
     shape = nodes.shapes[nodes.shape_of[job]]
-    is_lower = nodes.may_preempt[shape["caste"], nodes.shapes[nodes.shape_of[running]]["caste"]]
+    is_lower = nodes.may_preempt[shape["preempt_class"], nodes.shapes[nodes.shape_of[running]]["preempt_class"]]
     return is_lower and runs_on(nodes, s, running, nodes.partitions[shape["partition"]])
 
 
@@ -224,22 +224,22 @@ def pick(nodes: NodeState) -> None:
 
 @inlined
 def _take_from(nodes: NodeState, stretch: Any, left: int) -> int:
-    first, end, lump = stretch["first"], stretch["first"] + stretch["count"], nodes.search["lump"]
-    if stretch["lumped"] == stretch["count"]:
-        stretch["count"] = min(stretch["count"], (left + lump - 1) // lump)
+    first, end, whole_offer = stretch["first"], stretch["first"] + stretch["count"], nodes.search["whole_offer"]
+    if stretch["whole"] == stretch["count"]:
+        stretch["count"] = min(stretch["count"], (left + whole_offer - 1) // whole_offer)
         for node in range(first, first + stretch["count"]):
-            nodes.picks[node] = lump
+            nodes.picks[node] = whole_offer
         for word in range(first >> 6, (first + stretch["count"] + 63) >> 6):
-            nodes.picked[word] |= _members(nodes.lumped, word, stretch)
-        nodes.picks[first + stretch["count"] - 1] = min(lump, left - lump * (stretch["count"] - 1))
-        return left - lump * stretch["count"]
+            nodes.picked[word] |= _members(nodes.whole, word, stretch)
+        nodes.picks[first + stretch["count"] - 1] = min(whole_offer, left - whole_offer * (stretch["count"] - 1))
+        return left - whole_offer * stretch["count"]
     tightest = NEVER
     for node in range(first, end if nodes.search["most"] == NEVER and left <= stretch["cores"] else 0):
-        offer = lump if has(nodes.lumped, node) else nodes.offers[node]
+        offer = whole_offer if has(nodes.whole, node) else nodes.offers[node]
         if left <= offer < tightest:  # One node will do.
             first, tightest = node, offer
     for node in range(first, end):
-        nodes.picks[node] = min(lump if has(nodes.lumped, node) else nodes.offers[node], left)
+        nodes.picks[node] = min(whole_offer if has(nodes.whole, node) else nodes.offers[node], left)
         left -= nodes.picks[node]
         put(nodes.picked, node, True)
         if left == 0:
@@ -249,26 +249,26 @@ def _take_from(nodes: NodeState, stretch: Any, left: int) -> int:
 
 @inlined
 def _list_stretches(nodes: NodeState) -> int:
-    """Count them, and rank each by its lightness and then its cores."""
-    count, stretch, last_lightness, lump = 0, nodes.stretches[0], NONE, nodes.search["lump"]
+    """Count them, and rank each by its weight and then its cores."""
+    count, stretch, last_rank, whole_offer = 0, nodes.stretches[0], NONE, nodes.search["whole_offer"]
     for word in range(len(nodes.offering)):
         bits = nodes.offering[word]
         while bits:
             bit = lowest_bit(bits)
-            node, span = 64 * word + bit, min(lowest_bit(~(bits >> bit)), 64 - bit) if lump else 1
+            node, span = 64 * word + bit, min(lowest_bit(~(bits >> bit)), 64 - bit) if whole_offer else 1
             taken = bits & ~(-1 << (bit + span)) if bit + span < 64 else bits
             bits ^= taken
-            lightness = nodes.lightness[node]
-            if lightness != last_lightness or node != stretch["first"] + stretch["count"]:
-                stretch, last_lightness = nodes.stretches[count], lightness
-                stretch["first"], stretch["count"], stretch["cores"], stretch["lumped"] = node, 0, 0, 0
+            weight_rank = nodes.weight_rank[node]
+            if weight_rank != last_rank or node != stretch["first"] + stretch["count"]:
+                stretch, last_rank = nodes.stretches[count], weight_rank
+                stretch["first"], stretch["count"], stretch["cores"], stretch["whole"] = node, 0, 0, 0
                 count += 1
-            lumped, others = count_bits(taken & nodes.lumped[word]), taken & ~nodes.lumped[word]
+            whole, others = count_bits(taken & nodes.whole[word]), taken & ~nodes.whole[word]
             stretch["count"] += span
-            stretch["lumped"] += lumped
-            stretch["cores"] += lump * lumped
+            stretch["whole"] += whole
+            stretch["cores"] += whole_offer * whole
             while others:
                 stretch["cores"] += nodes.offers[64 * word + lowest_bit(others)]
                 others ^= 1 << lowest_bit(others)
-            nodes.stretch_ranks[count - 1] = (lightness << 32) + stretch["cores"]
+            nodes.stretch_ranks[count - 1] = (weight_rank << 32) + stretch["cores"]
     return count

@@ -13,21 +13,21 @@ CORES, MEMORY, GPUS = range(3)
 REQUEUE, CANCEL = 1, 2  # As in cluster.PREEMPT_MODES.
 
 # What jobs ask for, but for their cores. With `nodes` 0, those may be spread over any number. `mask` is the row of the
-# nodes of its partition that have its features and are large enough. Jobs of one `caste` are alike in pre-emption.
-SHAPE = record("mask partition nodes memory gpus gpu_column is_exclusive caste")
+# nodes of its partition that have its features and are large enough. A `preempt_class` is a partition and a QOS.
+SHAPE = record("mask partition nodes memory gpus gpu_column is_exclusive preempt_class")
 # A job holds so much on each of `count` nodes from `first`. Its first piece says how many `pieces` it has.
 PIECE = record("first count cores memory gpus pieces")
 # Neighbouring nodes of one weight, and the cores that they offer.
-STRETCH = record("first count cores lumped")
+STRETCH = record("first count cores whole")
 # The job that is being placed needs `needed` cores, at least `least` on a node and at most `most`. Each
-# lumped node offers a `lump`.
-SEARCH = record("number needed least most gpus_each offered lump victims")
+# node in the set `whole` offers `whole_offer`.
+SEARCH = record("number needed least most gpus_each offered whole_offer victims")
 
 
 class NodeState(NamedTuple):
     sizes: Integers  # By node and resource.
     free: Integers
-    lightness: Integers  # By node: 0 for those of the highest weight, 1 for the next, and so on.
+    weight_rank: Integers  # By node: 0 for those of the highest weight, 1 for the next, and so on.
     counts_memory: bool
     has_free_cores: Integers  # Sets of nodes.
     idle: Integers
@@ -39,8 +39,8 @@ class NodeState(NamedTuple):
     example_of: Integers  # By mask: one of its nodes if all are alike, or else NONE.
     shapes: Any
     shape_of: Integers  # By job.
-    may_preempt: np.ndarray  # By the castes of two jobs: whether the first may push out the second.
-    castes: Integers  # Rows of the way in which it is pre-empted, and whether it pre-empts any.
+    may_preempt: np.ndarray  # By the classes of two jobs: whether the first may push out the second.
+    preempt_classes: Integers  # By class: how it is pre-empted, and whether it pre-empts any.
     requeue_seconds: int
     pieces: Any  # Of every run so far. A job's `place` is its first.
     pieces_used: Integers  # Their count, and the most that one pass can add.
@@ -48,8 +48,8 @@ class NodeState(NamedTuple):
     search: Any
     allowed: Integers
     offering: Integers
-    lumped: Integers
-    offers: Integers  # By node that isn't lumped, in cores.
+    whole: Integers
+    offers: Integers  # By node that isn't in `whole`, in cores.
     future: Integers  # As `free`, once some jobs have ended.
     future_of: Integers  # By node: the number of the search that its `future` belongs to.
     stretches: Any
