@@ -1,4 +1,4 @@
-"""Besides its finished jobs, an export has those still running, and a period. See docs/job-table.md."""
+"""Besides its finished jobs, an export has those still running, and a period. See docs/logs.md."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What travels with a job table in its `attrs`, declared once, with types. See docs/job-table.md."""
+"""What travels with a job table in its `attrs`, declared once, with types. See docs/logs.md."""
 
 import copy
 from collections import Counter

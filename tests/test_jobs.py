@@ -25,7 +25,7 @@ ON_A_SCHEDULE = [
 
 
 def test_the_docs_describe_every_column_and_key():
-    named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "job-table.md").read_text(encoding="utf-8")))
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "logs.md").read_text(encoding="utf-8")))
     assert {*SCHEMA, *_FIELDS} - named == set()
 
 

@@ -18,6 +18,8 @@ _MARKUP = re.compile(
     | <(?![ =\d][^@]*$) | (?<![ ])> | &(?![ ])""",
     re.VERBOSE,
 )
+_NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+_LATEX = str.maketrans({c: rf"\{c}" for c in "&%$#_{}"} | {c: rf"\text{name}{{}}" for c, name in _NAMED.items()})
 
 
 def plain(text: object) -> str:
@@ -28,6 +30,11 @@ def plain(text: object) -> str:
 def spreadsheet_text(text: pd.Series) -> pd.Series:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return text.mask(text.str.contains(_FORMULA, na=False), "'" + text)
+
+
+def original_text(text: str) -> str:
+    """The reverse of `spreadsheet_text`."""
+    return text.removeprefix("'") if re.match(_FORMULA, text) else text
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -44,7 +51,7 @@ def read_csv(path: Path, text_columns: Iterable[str] = ()) -> pd.DataFrame:
     types = dict.fromkeys(text_columns, "str")
     table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], float_precision="round_trip")
     for name in table.select_dtypes("str"):
-        table[name] = table[name].mask(table[name].str.contains(_FORMULA), table[name].str.removeprefix("'"))
+        table[name] = table[name].map(original_text, na_action="ignore")
     return table
 
 
@@ -54,8 +61,14 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 
 def latex_table(table: pd.DataFrame) -> str:
-    style = table.style.hide().format(escape="latex", precision=2, na_rep="")
-    return style.format_index(escape="latex", axis="columns").to_latex(hrules=True)
+    style = table.map(_latex_text).rename(columns=_latex_text).style
+    return style.hide().format(precision=2, na_rep="").to_latex(hrules=True)
+
+
+def _latex_text(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"^[\[*]|(?<=-)-|`", r"{\g<0>}", " ".join(value.split()).translate(_LATEX))  # No option or ligature.
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Each column of the job table, declared once. Readers and transforms follow this. See docs/job-table.md."""
+"""Each column of the job table, declared once. Readers and transforms follow this. See docs/logs.md."""
 
 from dataclasses import dataclass
 from enum import Enum, auto

@@ -1,4 +1,4 @@
-"""The job table: the one schema that readers, generators and simulators share. See docs/job-table.md."""
+"""The job table: the one schema that readers, generators and simulators share. See docs/logs.md."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -2,10 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
-from itertools import count
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -14,40 +12,55 @@ from casestudies.base.clock import DAY, HOUR, MINUTE
 from casestudies.errors import InputError, unknown
 from casestudies.jobs.schema import Kind, columns_of
 from casestudies.logs.text import quoted
+from casestudies.logs.values import MEGABYTES
 
-# In order of preference, without case, spaces or punctuation.
+_HELD, _ASKED = "alloc|allocated|used|assigned|granted", "req|requested|request"
+_CORES = "(?:cpu|core|proc|processor|slot)"
+_DISGUISED = "(?:hashed|anon)?{}(?:name)?(?:id)?(?:hash|hashed|genid|anon|anonymi[sz]ed)?"  # As in published logs.
+_WALL = "wall(?:time|clock|clocktime)"
+BARE_WALLTIME = re.compile(f"{_WALL}(?!{_ASKED}|limit)")  # The limit in some tables, and the runtime in others.
+
+
+def _with(qualifiers: str, thing: str) -> str:
+    return f"(?:{qualifiers})(?:{thing})|(?:{thing})(?:{qualifiers})"
+
+
+def _counted(thing: str, qualifiers: str = "") -> str:
+    """Never the singular alone: TotalCPU and cpu_used are times."""
+    return f"(?:n|num|numberof|total)?(?:{_with(qualifiers, f'(?:n|num|numberof)?{thing}s|{thing}(?:count|num)')})"
+
+
+# Patterns in order of preference, for names without case, spaces or punctuation.
 _USUAL_NAMES = {
     "job_id": "jobid jobidraw idjob jobnumber job id",
-    "submit": "submit submittime submissiontime submission submitted submittedat timesubmit submitdate submitts ctime "
-    "qdate arrival arrivaltime queuedtimestamp",
-    "eligible": "eligible eligibletime timeeligible etime",
-    "start": "start starttime started startedat timestart startdate startts startingtime starttimestamp begin",
-    "end": "end endtime ended endedat timeend enddate endts finish finishtime finished finishedat endtimestamp "
-    "completiontime completiondate",
-    "wait": "wait waittime waitingtime queuewait",
-    "runtime": "elapsedraw elapsed runtime elapsedtime duration executiontime walltimeused usedwalltime wallclockused",
-    "cores": "alloccpus ncpus cores cpus ncores numcores numcpus cpucount corecount slots nprocs nproc procs "
-    "processors numprocs numprocessors allocatedcores allocatedcpus allocatedprocessors coresused "
-    "numcoresalloc cpusalloc totalcpus",
-    "requested_cores": "reqcpus cpusreq processorsreq coresreq reqcores requestedcores requestedcpus coresrequested "
-    "requestedprocessors reqnprocs requestcpus numcoresreq",
-    "requested_time": "timelimit timelimitraw requestedtime reqtime timereq wallclockreq walltimereq reqwalltime "
-    "requestedwalltime walltimerequested walltimelimit hrt",
-    "user": "user username owner userid iduser uid",
-    "group": "group groupname groupid idgroup gid",
-    "account": "account project projectname accountname",
-    "queue": "partition queue queuename qname partitionname",
-    "qos": "qos",
-    "status": "state status jobstate jobstatus",
-    "nodes": "nnodes allocnodes numnodes nodecount nodesalloc numnodesalloc nodesused totalnodes nodes "
-    "nodesreq reqnodes numnodesreq",
-    "gpus": "gpus ngpus numgpus gpucount gpusalloc numgpusalloc allocgpus gpusreq reqgpus numgpusreq requestedgpus",
-    "memory_mb": "reqmem memory mem memalloc memreq reqmemory requestedmemory",
+    "submit": "submit (?:submit|submitted|submission)(?:time|timestamp|at|date|ts)?|timesubmit ctime qdate "
+    "arrival(?:time)? queuedtimestamp",
+    "eligible": "eligible(?:time|timestamp)?|timeeligible etime",
+    "start": "start (?:start|started|starting|begin)(?:time|timestamp|at|date|ts)?|timestart",
+    "end": "end (?:end|ended|finish|finished)(?:time|timestamp|at|date|ts)?|timeend completion(?:time|date)",
+    "wait": "wait wait(?:ing)?time queued?wait(?:time)?",
+    "runtime": f"elapsedraw elapsed runtime elapsedtime duration executiontime {_with('used|actual', _WALL)}",
+    # Batsim's requested number is what the job got. Its allocated_processors lists their ids.
+    "cores": f"alloccpus ncpus requestednumberof(?:processors|resources) {_counted(_CORES, _HELD)} cores "
+    f"{_counted(_CORES)}|nproc",
+    "requested_cores": _counted(_CORES, _ASKED),
+    "requested_time": f"timelimit timelimitraw {_with(_ASKED + '|limit|max', f'(?:run)?time|{_WALL}')} hrt {_WALL}",
+    "user": f"user username owner {_DISGUISED.format('user')} iduser uid",
+    "group": f"group groupname {_DISGUISED.format('group')} idgroup gid",
+    "account": f"account project {_DISGUISED.format('(?:account|project)')}",
+    "queue": f"partition queue qname {_DISGUISED.format('(?:partition|queue)')}",
+    "qos": _DISGUISED.format("qos"),
+    "status": "state status statesimple",
+    "nodes": f"nnodes {_counted('(?:node|host)', _HELD)} (?:num|total)nodes {_counted('node')}|nhosts "
+    f"{_counted('node', _ASKED)}",
+    "gpus": f"{_counted('gpu', _HELD)} {_counted('gpu')} {_counted('gpu', _ASKED)}",
+    "memory_mb": f"reqmem memory mem {_with('alloc|allocated', 'mem|memory')} {_with(_ASKED, 'mem|memory')}",
     "array_id": "arrayid arrayjobid idarrayjob",
     "cluster": "cluster clustername",
     "partition": "",  # Slurm's is the queue.
     "constraints": "constraints constraint features",
     "gpu_type": "gputype gpumodel",
+    "exclusive": "exclusive",
     "node_list": "nodelist hostlist nodes",
     "suspended": "suspended timesuspended",
     "tres": "alloctres tresalloc",
@@ -55,28 +68,29 @@ _USUAL_NAMES = {
     "gres": "allocgres gresalloc",
     "gres_per_node": "reqgres gresreq trespernode gres",
 }
+# A column that isn't read, and has such a word, may be one that the table seems to lack.
+_TELLTALE = {"cores": f"{_CORES}s", "gpus": "gpu", "user": "user|owner|usr", "requested_time": "limit|wall"}
 _MAPPABLE = [name for name in _USUAL_NAMES if name in (*columns_of(*Kind), "requested_cores")]
 _SECONDS = {"milliseconds": 0.001, "seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY}
-_MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10}
-_UNITS: dict[str, Mapping[str, float]] = dict.fromkeys(columns_of(Kind.DURATION), _SECONDS) | {"memory_mb": _MEGABYTES}
+_UNITS: dict[str, Mapping[str, float]] = dict.fromkeys(columns_of(Kind.DURATION), _SECONDS) | {"memory_mb": MEGABYTES}
 _SHORT_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "secs": 1, "min": MINUTE, "mins": MINUTE, "h": HOUR, "hrs": HOUR}
 _SUFFIXES = dict.fromkeys(columns_of(Kind.DURATION), _SHORT_SECONDS | _SECONDS) | {
-    "memory_mb": {unit.lower(): size for unit, size in _MEGABYTES.items()} | {"kib": 2**-10, "mib": 1, "gib": 2**10}
+    "memory_mb": {unit.lower(): size for unit, size in MEGABYTES.items()} | {"kib": 2**-10, "mib": 1, "gib": 2**10}
 }
 _FIXED_UNITS = {"timelimitraw": MINUTE, "elapsedraw": 1}
-_UNITLESS_MEMORY = {"memalloc", "memreq"}  # Published logs have these in MB and in GB, for a job, a node or a core.
-_FREE_TEXT = {
-    "jobname",
-    "name",
-    "workdir",
-    "submitline",
-    "command",
-    "comment",
-    "admincomment",
-    "systemcomment",
+_FREE_TEXT = {"jobname", "name", "workdir", "submitline", "command", "comment", "admincomment", "systemcomment"}
+_FREE_TEXT |= {
     "constraints",
+    "features",
+    "extra",
+    "reason",
+    "stdin",
+    "stdout",
+    "stderr",
+    "container",
+    "licenses",
+    "wckey",
 }
-_FREE_TEXT |= {"extra", "reason", "stdin", "stdout", "stderr", "container", "licenses", "wckey", "features"}
 _HOLDING = {",": {"alloctres", "reqtres", "nodelist", "allocgres", "reqgres", "flags"}, " ": {"state", "nodelist"}}
 _ONLY_SACCT = {"jobidraw", "alloccpus", "alloctres", "reqcpus", "nnodes", "elapsedraw", "timelimitraw"}
 
@@ -96,16 +110,20 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
-@cache
-def _meanings() -> dict[str, list[tuple[int, str, float | None]]]:
-    """For each spelling: its rank, our name for it, and the unit that it states."""
-    meanings, ranks = defaultdict(list), count()
-    for name, spellings in _USUAL_NAMES.items():
-        for spelling in spellings.split():
-            bare = {} if spelling in _UNITLESS_MEMORY else {"": _FIXED_UNITS.get(spelling)}
-            for suffix, unit in (bare | _SUFFIXES.get(name, {})).items():
-                meanings[spelling + suffix].append((next(ranks), name, unit))
-    return dict(meanings)
+_RANKED = [(name, re.compile(f"(?:job)?(?:{usual})")) for name in _USUAL_NAMES for usual in _USUAL_NAMES[name].split()]
+
+
+@lru_cache(maxsize=2**14)
+def _meanings(spelling: str) -> list[tuple[int, str, float | None]]:
+    """For each thing that it can mean: its rank, our name for it, and the unit that it states."""
+    if not spelling[:1].isalpha():
+        return []
+    return [
+        (rank, name, unit)
+        for rank, (name, pattern) in enumerate(_RANKED)
+        for suffix, unit in ({"": _FIXED_UNITS.get(spelling)} | _SUFFIXES.get(name, {})).items()
+        if spelling.endswith(suffix) and pattern.fullmatch(spelling.removesuffix(suffix))
+    ]
 
 
 def recognise(header: Sequence[str], mapping: Mapping[str, tuple[str | int, float | None]]) -> dict[str, Column]:
@@ -118,7 +136,7 @@ def recognise(header: Sequence[str], mapping: Mapping[str, tuple[str | int, floa
         elif given in header or plain_name(given) in names:
             at = header.index(given) if given in header else names.index(plain_name(given))
             found[name] = Column(at, header[at], unit)
-    usual = sorted((*meaning, at) for at, spelling in enumerate(names) for meaning in _meanings().get(spelling, []))
+    usual = sorted((*meaning, at) for at, spelling in enumerate(names) for meaning in _meanings(spelling))
     for _, name, unit, at in usual:
         is_taken = name != "start" and any(column.position == at for column in found.values())
         if name not in mapping and name not in found and not is_taken:
@@ -127,6 +145,13 @@ def recognise(header: Sequence[str], mapping: Mapping[str, tuple[str | int, floa
     if "runtime" in found or not (is_sacct(header) or is_slurm_database(header)):
         found.pop("suspended", None)
     return found
+
+
+def overlooked(header: Sequence[str], found: Mapping[str, Column]) -> dict[str, str]:
+    """For each thing that the table seems to lack, a column that may hold it."""
+    unread = [text for at, text in enumerate(header) if at not in {column.position for column in found.values()}]
+    lacking = {name: word for name, word in _TELLTALE.items() if name not in found}
+    return {name: text for name, word in lacking.items() for text in unread[::-1] if re.search(word, plain_name(text))}
 
 
 def is_slurm_database(header: Sequence[str]) -> bool:

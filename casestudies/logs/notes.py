@@ -4,6 +4,7 @@ from typing import Any
 
 from casestudies.base.notes import Note
 
+_PER = "{count:,} jobs of several slots ask for {request}, which was taken as for each {usual}. "
 _SENTENCES = {
     # Records and files.
     "left_out": "Left out ({reason}): {place} {lines} of {file}.{example}",
@@ -34,6 +35,7 @@ _SENTENCES = {
     "suspended": "{count:,} jobs were suspended. The time that they ran counts as their runtime.",
     # A table's columns.
     "unit_found": "The column {column} was read as {unit}, since {reason}. A site file's [columns] can give the unit.",
+    "column_unknown": "{column} isn't read. If it holds the jobs' {name}, say so under [columns] in a site file.",
     "limits_outrun": "Many jobs ran far beyond their {column}; check its unit, and that of the runtime.",
     "memory_without_unit": "{column} has no unit, so it isn't read. A site file's [columns] can give one.",
     "runtime_off_an_hour": "{count:,} runtimes in {column} differ by exactly an hour from end minus start, "
@@ -57,8 +59,11 @@ _SENTENCES = {
     "A job's first was taken as its GPUs; check that with: sacctmgr show tres",
     "xdmod_zone": "Open XDMoD's export command sets TZ=UTC. If yours did, set log_timezone to UTC in a site file.",
     # The other formats.
-    "exclusive_nodes": "{count:,} jobs had their nodes to themselves (place=excl), "
-    "so they may have blocked more cores than are counted.",
+    "exclusive_nodes": "{count:,} jobs had whole nodes, so they may have blocked more cores than are counted.",
+    "usual_memory_unit": "{count:,} jobs give {request} without a unit, which was taken as {usual}. "
+    'Set memory_unit in a site file to "KB", "MB", "GB" or "TB", as {source} says.',
+    "usual_memory_per": _PER + 'Set memory_per in a site file to "slot", "node" or "job", as {source} says.',
+    "usual_gpus_per": _PER + 'Set gpus_per in a site file to "slot", "node" or "job", as {source} says.',
     "earlier_runs": "Jobs that restarted count as their last run. "
     "Their earlier runs, about {count:,} core-hours, are left out.",
     "one_core_assumed": "{count:,} jobs give no number of CPUs, and count as one core, HTCondor's default.",

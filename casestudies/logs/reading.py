@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from casestudies.base.notes import passing_bar
+from casestudies.base.notes import is_kind, passing_bar
+from casestudies.cluster import cluster_of
 from casestudies.errors import InputError, require_whole
 from casestudies.exports import settle_period
 from casestudies.logs.cache import cached
@@ -53,7 +54,9 @@ def read_log(
     }
     settings |= check_settings({key: value for key, value in given.items() if value is not None})
     mapping = settings.get("columns", {}) | checked_mapping({} if columns is None else columns)
-    options = Options(settings.get("log_timezone", settings.get("timezone")), settings.get("date_format"), mapping)
+    conventions = {key: settings[key] for key in ("memory_unit", "memory_per", "gpus_per") if key in settings}
+    log_timezone = settings.get("log_timezone", settings.get("timezone"))
+    options = Options(log_timezone, settings.get("date_format"), mapping, conventions)
     stated: dict[str, Any] = {key: settings[key] for key in ("cores", "timezone", "cluster") if key in settings}
 
     with ExitStack() as stack:
@@ -75,7 +78,17 @@ def read_log(
             jobs = cached(files, (options, stated, source), parse) if cache else parse()
     settle_period(jobs)
     apply_site(jobs, settings)
+    _require_conventions(jobs)
     return as_job_table(jobs)
+
+
+def _require_conventions(jobs: pd.DataFrame) -> None:
+    """On nodes that can run out of memory or GPUs, what a request means decides the waits."""
+    nodes = cluster.nodes if (cluster := cluster_of(jobs)) else []
+    kinds = ["usual_memory_unit", "usual_memory_per"] if any(like.memory_mb for like in nodes) else []
+    kinds += ["usual_gpus_per"] if any(like.gpus for like in nodes) else []
+    if doubts := [note for note in Metadata(jobs).notes if is_kind(note, *kinds)]:
+        raise InputError(" ".join(["what fits on the nodes depends on settings that the log doesn't show.", *doubts]))
 
 
 def _stored_table(files: Sequence[LogFile], stated: Mapping[str, Any]) -> pd.DataFrame | None:

@@ -49,6 +49,7 @@ class Options:
     timezone: str | None = None
     date_format: str | None = None
     columns: Mapping[str, tuple[str | int, float | None]] = field(default_factory=dict)
+    conventions: Mapping[str, str] = field(default_factory=dict)  # The site file's memory_unit and the like.
 
 
 @dataclass
@@ -98,6 +99,12 @@ class Reading:
                 first_line = int(lines[np.argmax(amount)])
                 fields |= {"place": words(self.place), "first_line": first_line, "file": quoted(self.file.name)}
             self.counts.setdefault(kind, fields | {"count": 0})["count"] += total
+
+    def convention(self, setting: str, usual: str, matters: Flags, request: str, source: str) -> str:
+        """What a `request` means, where a site decides that. Its `source` is the scheduler's own setting."""
+        if setting not in self.options.conventions:
+            self.count(f"usual_{setting}", matters, request=words(request), usual=words(usual), source=words(source))
+        return self.options.conventions.get(setting, usual)
 
     def places(self, lines: Integers) -> dict[str, Any]:
         """The fields of a note that names lines of this file."""
@@ -180,6 +187,9 @@ class Reading:
         is_early = keep & (wait < 0)
         kept = {"submit": np.where(is_early, start, submit), "wait": wait, "runtime": runtime, "cores": cores}
         kept["early_by"] = np.where(is_early, -wait, np.nan)
+        if "exclusive" in columns:  # The store keeps no column that is always missing.
+            self.count("exclusive_nodes", keep & columns["exclusive"])
+            columns["exclusive"] = np.where(columns["exclusive"], 1, np.nan)
         if "eligible" in columns:
             eligible = columns["eligible"]
             columns["eligible"] = np.where(np.isinf(eligible), eligible, np.clip(eligible, kept["submit"], start))

@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, replace
 from datetime import date, datetime, time
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -81,6 +81,9 @@ class _SiteFile(Struct, forbid_unknown_fields=True):
     date_format: Annotated[str, Meta(pattern="%")] | UnsetType = UNSET
     cluster: str | UnsetType = UNSET
     columns: dict[str, Any] | UnsetType = UNSET
+    memory_unit: Literal["KB", "MB", "GB", "TB"] | UnsetType = UNSET
+    memory_per: Literal["slot", "node", "job"] | UnsetType = UNSET
+    gpus_per: Literal["slot", "node", "job"] | UnsetType = UNSET
     node_slots: _Count | UnsetType = UNSET
     max_job_cores: _Count | UnsetType = UNSET
     max_time: _Count | str | UnsetType = UNSET

@@ -123,6 +123,8 @@ class Store:
             self.drop(name)
             if column.kind is Kind.LABEL:
                 columns[name] = _categories(values, self.labels(name))
+            elif column.kind is Kind.FLAG:
+                columns[name] = values > 0
             elif column.is_essential:
                 columns[name] = values
             elif column.is_standard or name == "wait" or values.max() >= (name == "gpus"):

@@ -11,7 +11,7 @@ from casestudies.base.clock import DAY, HOUR, MINUTE
 from casestudies.base.notes import words
 from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
-from casestudies.logs.columns import Column
+from casestudies.logs.columns import BARE_WALLTIME, Column, plain_name
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import quoted
 from casestudies.logs.values import UNSET, Cells, Flags, Floats, durations, equals, first_known, matches, numbers
@@ -31,6 +31,7 @@ class Quantities:
         self._points_may_group = points_may_group
         self._marks_group = is_sacct  # It prints no decimals.
         self._proved: dict[str, float] = {}
+        self._limit_is_runtime = False
 
     def text(self, cells: Cells, name: str) -> pa.Array:
         """A column's text, without the point or comma of `1.234` if that is known to mark thousands."""
@@ -61,6 +62,9 @@ class Quantities:
         if name in self._proved and self._proved[name] != 1:
             values[_lacks_unit(cells[name])] *= self._proved[name]
         return values
+
+    def limit(self, cells: Cells) -> Floats:
+        return self.duration(cells, "requested_time") * (np.nan if self._limit_is_runtime else 1)
 
     def settle(self, cells: Cells, moments: Mapping[str, Floats], clock_unit: float) -> None:
         """Find the units from the times, from the times' own unit, and from each other."""
@@ -106,6 +110,8 @@ class Quantities:
                 return
         if clock_unit < 1 or (clock_unit == DAY and (values % 1 > 0).any()):
             raise self._question(name, f"the table's times are in {_UNITS[clock_unit]}")
+        if (values % 1 > 0).mean() > 0.25 and np.median(values) < (3 * MINUTE if name == "runtime" else 1):
+            raise self._question(name, "as seconds, its values are small and have fractions")
         if len(values) >= 10 and (np.median(values) > 14 * DAY or np.quantile(values, 0.9) > 90 * DAY):
             raise self._question(name, "as seconds, many of its values are weeks or months")
         if len(values) >= 10 and values.max() < 1000 and matches(self.text(cells, name), _GROUPED).any():
@@ -119,7 +125,9 @@ class Quantities:
             if unit == 1 and _look_like_minutes(bare[is_open]):
                 raise self._question("requested_time", "limits such as 1440 suggest minutes, maybe for runtimes too")
         overrun = runtime / self.duration(cells, "requested_time")
-        overrun = overrun[np.isfinite(overrun)]
+        if len(overrun := overrun[np.isfinite(overrun)]) and "requested_time" not in self._reading.options.columns:
+            is_bare = BARE_WALLTIME.match(plain_name(self._found["requested_time"].name))
+            self._limit_is_runtime = bool(is_bare and np.quantile(overrun, 0.25) > 0.95)
         if len(overrun) >= 10 and ((overrun > 2).mean() > 1 / 3 or (overrun > 10).mean() > 0.05):
             if is_open.any():
                 raise self._question("requested_time", "as seconds, many jobs ran far beyond it")

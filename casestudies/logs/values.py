@@ -20,7 +20,7 @@ Batches = Iterator[tuple[Integers, Cells]]  # Each with its line numbers.
 
 UNREADABLE = np.inf
 UNSET = np.array([-1, 2**32 - 2, 2**32 - 1])  # The last two are from Slurm's database.
-MEGABYTES_PER_BYTE = 2**-20
+MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10, "TB": 2**20}
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 ABSENT = {"", "-", "unknown", "none", "null", "nan", "nat", "na", "n/a", "<na>", "undefined", "\\n"}
 _NO_LIMIT = {"unlimited", "partition_limit", "inf", "infinity", "invalid"}

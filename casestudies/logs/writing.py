@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from casestudies.base.files import replacing
-from casestudies.errors import InputError
+from casestudies.base.notes import note
+from casestudies.errors import InputError, printable
+from casestudies.exports import still_running
 from casestudies.jobs.table import Integers, checked_jobs, whole_numbers
 from casestudies.logs.formats.parquet import write_parquet
 from casestudies.logs.formats.swf import CANCELLED, FIELD_COUNT, POSITIONS
@@ -17,6 +19,7 @@ from casestudies.logs.text import quoted
 from casestudies.metadata import Metadata
 
 _ROWS_PER_BLOCK = 2**18
+_IMPLIED = ["cores", "start", "end", "memory_mb"]  # By other fields of SWF.
 _WHOLE_NUMBER = r"0|[1-9][0-9]{0,12}"
 
 
@@ -65,6 +68,9 @@ def _write_swf(jobs: pd.DataFrame, path: Path) -> None:
         *(("Queue", f"{number} {quoted(name)}") for number, name in enumerate(numbered["queue"][1], 1)),
         *(("Note", f"left out: {count} {quoted(why)}") for why, count in metadata.skipped.items()),
     ]
+    lost = [name for name in jobs.columns if name not in [*fields, *_IMPLIED] and jobs[name].notna().any()]
+    if lost := lost + ([] if still_running(jobs) is None else ["the jobs still running"]):
+        note(f"note: SWF has no place for {printable(', '.join(map(str, lost)))}. A .parquet file keeps everything.")
     by_position = {POSITIONS[name]: values for name, values in fields.items()}
     with path.open("wb") as file:
         file.write("".join(f"; {key}: {value}\n" for key, value in header if value is not None).encode())

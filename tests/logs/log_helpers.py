@@ -71,13 +71,27 @@ def lsf(job=1, *, hosts=("n1",), asked=(), start=10, end=110, status=64, task=0,
     """A JOB_FINISH record of LSF 10. With `is_old`, it stops after maxRSwap."""
     more = {"request": "", "limit": -1, "options": 4194304, "runtime": end - (start or 0), "is_old": False} | more
     times = [T, 0, 0, 0 if start is None else T + start]
-    fields = ["JOB_FINISH", "10.108", T + end, job, 700, 0, 1, *times, "ana", "normal", more["request"], *[""] * 8]
+    fields = [
+        "JOB_FINISH",
+        "10.108",
+        T + end,
+        job,
+        700,
+        more.get("bits", 0),
+        1,
+        *times,
+        "ana",
+        "normal",
+        more["request"],
+        *[""] * 8,
+    ]
     fields += [len(asked), *asked, len(hosts), *hosts, status, 1.0, "fit", command, *[-1] * 19]
     fields += ["", "bio", 0, 1, "", "", task, 2048, 0]
     if not more["is_old"]:
         fields += ["", "", "", "", 0, "", reason, "", -1, "", "", "", "", -1, "", "", 5136, "", 0, "", "", 1, 1032, "0"]
         fields += [0, more["limit"], more["options"], 1024, f"select[type == any] {more['request']}"]
-        fields += ["", -1, "", -1, 0, "", 0, 0, "", more["runtime"], "/home", 0, "", 0.0]
+        fields += ["", -1, "", -1, 0, "", 0, 0, "", more["runtime"], "/home", 0, "", *[0.0] * 5]
+        fields += [len(held := more.get("held", hosts)), *held, -1, 0, 0, 1, "schedulingOverhead", "0.00"]
     return " ".join('"' + f.replace('"', '""') + '"' if isinstance(f, str) else str(f) for f in fields) + "\n"
 
 

@@ -117,6 +117,13 @@ def test_durations_beside_times_in_another_unit_are_asked_about(truth, tmp_path)
     assert_asks(tmp_path, table.assign(runtime=truth.runtime / 86400), "runtime", "days", truth.runtime)
 
 
+@pytest.mark.parametrize(("unit", "seconds"), [("days", 86400), ("hours", 3600), ("minutes", 60)])
+def test_small_runtimes_with_fractions_are_asked_about(unit, seconds, truth, tmp_path):
+    assert_asks(
+        tmp_path, truth[["submit", "cores"]].assign(runtime=truth.runtime / seconds), "runtime", unit, truth.runtime
+    )
+
+
 def test_limits_that_most_jobs_outrun_are_asked_about(truth, tmp_path):
     table = truth.assign(requested_time=np.where(truth.index % 2, 1, 10**6))
     assert_asks(tmp_path, table, "requested_time", "seconds", table.requested_time)

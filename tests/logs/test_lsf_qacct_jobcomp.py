@@ -38,6 +38,11 @@ def test_lsf_hosts_arrays_and_versions(tmp_path):
             [8192, 4, "avx2"],
         ),
         ({"request": "rusage[mem=2GB/task,ngpus_excl_p=1/job]", "is_old": True}, "memory_mb gpus", [8192, 1]),
+        ({"held": ["8*a", "8*b"], "request": "rusage[mem=1GB/task]"}, "cores nodes memory_mb", [16, 2, 4096]),
+        ({"held": ["a"] * 6}, "cores", [6]),
+        ({"held": []}, "cores", [4]),
+        ({"bits": 0x2000042}, "exclusive", [True]),
+        *(({"status": 32, "reason": code}, "status", [name]) for code, name in {2: "failed", 23: "cancelled"}.items()),
         *(
             ({"status": 32, "reason": code}, "status", [name])
             for code, name in {5: "timeout", 14: "cancelled", 16: "out_of_memory", 1: "preempted", 0: "failed"}.items()
@@ -83,6 +88,36 @@ def test_qacct_agrees_with_the_accounting_file(spelling, tmp_path):
     )
     assert rows(jobs, names) == rows(read(tmp_path, stored), names)
     assert jobs.attrs["skipped"] == {"task of a parallel job": 1, "never started": 1}
+
+
+@pytest.mark.parametrize("block_bytes", [300, 2**16])
+@pytest.mark.parametrize(
+    "submitted", ["Mon Jan 15 10:00:12 2024", "Mon Jan 15 10:00:00 2024", "Thu Jan  1 00:00:00 1970"]
+)
+def test_qacct_tasks_without_a_mark(submitted, block_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
+    mpi = {"granted_pe": "mpi", "slots": 8}
+    task = {"hostname": "n2", "qsub_time": submitted, **mpi}
+    printed = [
+        qacct(1, start=None, end=None, failed=26, **mpi),
+        qacct(1, start=12, end=50, **task),
+        qacct(1, start=110, end=110, **task),
+        qacct(2),
+        qacct(1, failed=25, **mpi),
+        qacct(1, start=110, end=300, **mpi),  # Its second run.
+        qacct(3, taskid=1, **mpi),
+        qacct(3, taskid=2, **mpi),
+    ]
+    jobs = read(tmp_path, "".join(printed))
+    assert rows(jobs, "job_id wait runtime") == [
+        ["1", 10, 100],
+        ["1", 110, 190],
+        ["2", 10, 100],
+        ["3.1", 10, 100],
+        ["3.2", 10, 100],
+    ]
+    assert jobs.attrs["skipped"] == {"task of a parallel job": 2, "never started": 1}
+    assert set(jobs.node_list[0].split(",")) == {"n1", "n2"}
 
 
 def test_qacct_across_a_change_of_the_clocks(tmp_path):

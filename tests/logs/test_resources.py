@@ -4,9 +4,10 @@ import pytest
 from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from log_helpers import FAULTS, T, condor, grid_engine, notes, pbs, read, rows, sacct
+from log_helpers import FAULTS, T, condor, grid_engine, lsf, notes, pbs, read, rows, sacct
 
 from casestudies import InputError, read_log
+from casestudies.base.table_text import write_csv
 from casestudies.commands.cli import _as_text
 from casestudies.estimators import summarize
 from casestudies.logs import text, write_log
@@ -94,6 +95,16 @@ def test_slurms_database_and_a_list_of_nodes():
         ({"exec_host": "a/0*0", "R_ncpus": 6}, "cores", 6),
         ({"exec_vnode": "(a:ncpus=2:ngpus=2)+(b:ngpus=1)"}, "gpus", 3),
         ({"R_nodes": "1:ppn=2", "R_gpus": 2}, "gpus", 2),
+        ({"R_gpu": 2}, "gpus", 2),
+        ({"R_select": "2:ncpus=1:gpus=2"}, "gpus", 4),
+        ({"R_select": "1:ncpus=2:ngpus=1:gpu=v100", "R_gpu": "v100"}, "gpus", 1),
+        ({"exec_vnode": "(a:ncpus=2:gpu=3)"}, "gpus", 3),
+        ({"R_place": "scatter:exclhost"}, "exclusive", True),
+        ({"R_place": "excl"}, "exclusive", True),
+        ({"R_nodes": "1:ppn=2#excl"}, "exclusive", True),
+        ({"R_naccesspolicy": "singlejob"}, "exclusive", True),
+        ({"R_node_exclusive": "True"}, "exclusive", True),
+        ({"R_place": "pack:shared", "R_nodes": "1:ppn=2:gpus=1:exclusive_process"}, "exclusive", None),
         ({"R_mem": "40gb"}, "memory_mb", 40960),
         ({"R_pmem": "2048kb"}, "memory_mb", 4),
         ({"R_select": "2:ncpus=1:mem=1gb+mem=512mb"}, "memory_mb", 2560),
@@ -127,6 +138,9 @@ def test_pbs_remembers_deletions_and_suspensions_from_the_day_before(tmp_path, m
         ({"category": "-soft -l mem_free=2G"}, "memory_mb", None),
         ({"category": "-l GPU=2"}, "gpus", 2),
         ({"category": "-l arch=lx-amd64,avx=TRUE,h_rt=60,qname=all.q"}, "constraints", "arch=lx-amd64&avx=TRUE"),
+        ({"category": "-l exclusive=TRUE,h_rt=60"}, "exclusive", True),
+        ({"category": "-l excl=true"}, "constraints", None),
+        ({"category": "-l exclusive=FALSE"}, "exclusive", None),
         ({}, "node_list", "n1"),
         ({"pe": "mpi", "slots": 64}, "node_list", None),
         ({"failed": 37, "category": "-l h_rt=100"}, "status", "timeout"),
@@ -136,6 +150,72 @@ def test_pbs_remembers_deletions_and_suspensions_from_the_day_before(tmp_path, m
 )
 def test_grid_engine(fields, name, expected, tmp_path):
     assert value(read(tmp_path, grid_engine(**fields)), name) == expected
+
+
+SMP = grid_engine(pe="smp", slots=4, category="-l h_vmem=2G,gpu=1")
+ON_TWO_HOSTS = lsf(hosts=["2*a", "2*b"], request="rusage[mem=48:ngpus_physical=1]")
+
+
+@pytest.mark.parametrize(
+    ("log", "settings", "expected"),
+    [
+        (SMP, {"memory_per": "slot", "gpus_per": "job"}, [8192, 1]),
+        (SMP, {"memory_per": "job", "gpus_per": "slot"}, [2048, 4]),
+        (ON_TWO_HOSTS, {"memory_unit": "GB", "memory_per": "slot", "gpus_per": "node"}, [4 * 48 * 1024, 2]),
+        (ON_TWO_HOSTS, {"memory_unit": "MB", "memory_per": "job", "gpus_per": "slot"}, [48, 4]),
+    ],
+    ids=range(4),
+)
+def test_what_a_site_decides_is_asked_for_where_waits_depend_on_it(log, settings, expected, tmp_path):
+    def on_nodes(keys, sizes="memory_mb = 9000\ngpus = 4"):
+        lines = [f'{key} = "{settings[key]}"' for key in keys]
+        (tmp_path / "site.toml").write_text("\n".join([*lines, '[[nodes]]\nnames = "n1"\ncores = 4', sizes]))
+        return read(tmp_path, log, site=tmp_path / "site.toml", cache=True)
+
+    for key in settings:
+        assert f"Set {key} " in notes(on_nodes([], sizes=""))
+        with pytest.raises(InputError, match=f"Set {key} "):
+            on_nodes(settings.keys() - {key})
+    assert (rows(jobs := on_nodes(settings), "memory_mb gpus"), notes(jobs)) == ([expected], "")
+
+
+def test_whole_nodes_and_names_survive_saving(tmp_path):
+    records = [pbs(1, exec_host="a/0", R_place="excl", user="=3+3"), pbs(2, exec_host="a/0", user="\"'@x\"", queue="\"'q\"")]
+    jobs, names = read(tmp_path, "".join(records)), "user queue exclusive"
+    write_csv(jobs, tmp_path / "a.csv")
+    write_log(jobs, tmp_path / "a.parquet")
+    for saved in (tmp_path / "a.csv", [tmp_path / "a.parquet"] * 2):
+        assert rows(read_log(saved), names) == [["=3+3", "batch", True], ["'@x", "'q", False]]
+
+
+def test_swf_says_what_it_leaves_out(tmp_path, capsys):
+    write_log(read(tmp_path, sacct({})), tmp_path / "a.swf")
+    assert capsys.readouterr().err == ""
+    write_log(read(tmp_path, sacct({"Account": "bio", "AllocTRES": "gres/gpu=1"}, {"End": ""})), tmp_path / "a.swf")
+    assert "no place for gpus, account, the jobs still running." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        *((header, "cores") for header in ["processors_used", "AllocatedCores", "cpu_num", "num_cpus_alloc"]),
+        *((header, "gpus") for header in ["GPUS_REQUESTED", "gpu_num", "Number of GPUs", "allocated_gpus"]),
+        *((header, "user") for header in ["USERNAME_GENID", "user_hash", "hashed_user_id", "job_user"]),
+        *((header, "account") for header in ["PROJECT_NAME_GENID", "account_hash"]),
+        *((header, "requested_time") for header in ["WALLTIME_SECONDS", "walltime", "max_runtime", "runtime_req"]),
+    ],
+)
+def test_usual_names_of_columns(header, name, tmp_path):
+    jobs = read(tmp_path, f"submit,runtime,processors_req,cpu_used,TotalCPU,{header}\n{T},5,1,3,3,77\n")
+    assert str(value(jobs, name)) == "77"
+
+
+def test_columns_that_only_look_usual(tmp_path):
+    jobs = read(tmp_path, f"submit,start,end,cores,walltime,gpu_cards\n{T},{T},{T + 90},1,90,2\n")
+    assert value(jobs, "requested_time") is None
+    assert "\"gpu_cards\" isn't read. If it holds the jobs' gpus" in notes(jobs)
+    batsim = "submission_time,execution_time,allocated_processors,requested_number_of_processors\n0,5,7,1\n"
+    assert value(read(tmp_path, batsim), "cores") == 1
 
 
 def test_grid_engine_lists_the_hosts_of_tasks(tmp_path):

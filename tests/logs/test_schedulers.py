@@ -297,7 +297,7 @@ def test_pbs_records(tmp_path):
         "parent of an array": 1,
         "never started": 1,
     }
-    assert "place=excl" in notes(jobs)
+    assert "had whole nodes" in notes(jobs)
 
 
 CONDOR_ADS = [

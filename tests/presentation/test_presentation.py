@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 
 from casestudies import InputError
-from casestudies.base.table_text import plain, read_csv, write_csv
+from casestudies.base.table_text import latex_table, plain, read_csv, write_csv
 from casestudies.presentation import Outputs, RealLogs, plots, real_logs
 
 
@@ -27,7 +27,18 @@ def test_text_from_a_log_stays_text(tmp_path):
     assert [row["log"] for row in rows] == ["'=1+1", "'@SUM(A1)", "'-cmd|x", names[3], "-5"]
     assert rows[0]["x"] == "-1"
     assert not set("<>$*\\") & set((outputs.folder / "table.md").read_text())
-    assert r"\$\textbackslash nonsense\{\$" in (outputs.folder / "table.tex").read_text()
+    assert r"\$\textbackslash{}nonsense\{\$" in (outputs.folder / "table.tex").read_text()
+
+
+def test_names_stay_text_in_latex():
+    lines = latex_table(pd.DataFrame({"[a]": ["[b]", "*<c>|", "d--e\n\nf"], "n": [1.234, 2, None]})).splitlines()
+    cells = [line.removesuffix(r" \\").split(" & ") for line in lines if " & " in line]
+    assert cells == [
+        ["{[}a]", "n"],
+        ["{[}b]", "1.23"],
+        [r"{*}\textless{}c\textgreater{}\textbar{}", "2.00"],
+        ["d-{-}e f", ""],
+    ]
 
 
 @given(st.text("ab1 _*[]()<>!&#;:@`^~|$\\\\=/") | st.sampled_from(["[a]: b", "<1@a.b>", "&amp;", "a_b_c", "__a__ # #"]))

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casestudies.base.notes import words
+from casestudies.base.table_text import original_text
 from casestudies.jobs.table import Integers
 from casestudies.logs.columns import free_text_positions, is_sacct, recognise
 from casestudies.logs.fields import csv_columns, single_spaced, whole_records
@@ -20,7 +21,7 @@ from casestudies.logs.formats.slurm import STATES
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import Lines
-from casestudies.logs.values import Batches, Flags, equals, extract, flags, matches
+from casestudies.logs.values import Batches, Flags, equals, extract, flags, matches, relabel
 
 DASHES = re.compile(r"-+(?: +-+)+")
 LONGEST_HEADER = 20_000
@@ -160,7 +161,9 @@ def _cells(reading: Reading, layout: Layout, blocks: Iterator[Lines], wanted: Ma
             for name, at in wanted.items():
                 matched = pc.replace_substring(pc.if_else(is_known[name], longest[f"c{at}"], ""), mark, delimiter)
                 cells[name] = pc.replace_with_mask(cells[name], ~is_proper, matched)
-        yield lines, {name: pc.utf8_trim(text, ' "\t\N{NO-BREAK SPACE}') for name, text in cells.items()}
+        cells = {name: pc.utf8_trim(text, ' "\t\N{NO-BREAK SPACE}') for name, text in cells.items()}
+        guarded = [name for name, text in cells.items() if flags(pc.starts_with(text, "'")).any()]
+        yield lines, cells | {name: relabel(cells[name], original_text) for name in guarded}
 
 
 def _row_pattern(layout: Layout, sign: str, wanted: Mapping[str, int], repeat: str) -> str:

@@ -16,7 +16,7 @@ from casestudies.logs.formats.json_records import json_batches
 from casestudies.logs.runs import NEVER_STARTED, Reading, rank
 from casestudies.logs.times import Clock
 from casestudies.logs.values import (
-    MEGABYTES_PER_BYTE,
+    MEGABYTES,
     NUMBER,
     Batches,
     Cells,
@@ -39,47 +39,35 @@ from casestudies.logs.values import (
 )
 
 _ADVICE = "Use the file $SGE_ROOT/$SGE_CELL/common/accounting as it is."
-# Positions from 0. Colons in the job's name shift all but the first few.
-_BEFORE_NAME = {"qname": 0, "hostname": 1, "group": 2, "owner": 3}
-_AFTER_NAME = {
-    "job_number": 5,
-    "account": 6,
-    "submission_time": 8,
-    "start_time": 9,
-    "end_time": 10,
-    "failed": 11,
-    "exit_status": 12,
-    "project": 31,
-    "granted_pe": 33,
-    "slots": 34,
-    "task_number": 35,
-}
-_PRIORITY, _CATEGORY, _PE_TASK = 7, 39, 41
-_USED = [*_BEFORE_NAME, *_AFTER_NAME, "category", "pe_taskid", "maxvmem"]
+_FIELDS = [
+    *["qname", "hostname", "group", "owner", "job_name", "job_number", "account", "priority", "submission_time"],
+    *["start_time", "end_time", "failed", "exit_status", "ru_wallclock", *["rusage"] * 17, "project", "department"],
+    *["granted_pe", "slots", "task_number", "cpu", "mem", "io", "category", "iow", "pe_taskid", "maxvmem", "arid"],
+]
 _IGNORED = ["job_name", "priority", "ru_wallclock", "rusage", "department", "cpu", "mem", "io", "iow", "arid"]
+_USED = [name for name in _FIELDS if name not in _IGNORED]
+_NAME, _PRIORITY, _CATEGORY, _PE_TASK = map(_FIELDS.index, ["job_name", "priority", "category", "pe_taskid"])
 _MOST_STRAY_COLONS = 64
 # Sites name their own resources. These are the usual ones, in order of preference.
 _MEMORY = ["m_mem_free", "mem_free", "mem_per_core|mem|h_data|h_rss|virtual_free|vf", "h_vmem"]
 _GPUS = r"(?i)[ ,](?:n?gpus?|num_gpus?|gpu_cards?|nvidia_gpus?|cuda)=(?P<value>[\d.]+)"
-_FEATURE = r"[ ,]((?!(?:q|qname|h_rt|[hs]_\w+)=)\w+=(?!FALSE|false|INFINITY)[A-Za-z*][^ ,]*)"
+_EXCLUSIVE = r"(?i)[ ,]excl(?:usive)?=(?:true|1)\b"
+_CONSUMABLE = "the column consumable of qconf -sc (YES, HOST or JOB)"
+_FEATURE = r"[ ,]((?!(?:q|qname|excl|exclusive|[hs]_\w+)=)\w+=(?!FALSE|false|INFINITY)[A-Za-z*][^ ,]*)"
 _KILLED_AT_A_LIMIT = 37  # Of runtime, CPU time or memory.
 _NEVER_RAN = [26, 27, 28]
-_QACCT_TIMES = {"submit": "qsub_time", "start": "start_time", "end": "end_time"}
+_TIMES = {"submit": "submission_time", "start": "start_time", "end": "end_time"}
 _RENAMED = {"jobnumber": "job_number", "taskid": "task_number", "qsub_time": "submission_time"}
-_QACCT_KEYS = [
-    *["qname", "hostname", "group", "owner", "project", "account", "jobnumber", "taskid", "pe_taskid"],
-    *["granted_pe", "slots", "failed", "exit_status", "ru_wallclock", "maxvmem", "category", "hard_resources"],
-    *_QACCT_TIMES.values(),
-]
+_QACCT_KEYS = [*_USED, *_RENAMED, "ru_wallclock", "hard_resources"]
 
 
 def read_qacct(reading: Reading) -> None:
     """It prints a line for each name and value, and a rule of `=` above each job."""
-    _read(reading, _qacct_batches(reading))
+    _read(reading, _with_tasks_marked(_qacct_batches(reading)))
 
 
 def read_colons(reading: Reading) -> None:
-    reading.saw_columns([*_USED, *_IGNORED], _USED)
+    reading.saw_columns(_FIELDS, _USED)
     _read(reading, _colon_batches(reading))
 
 
@@ -108,8 +96,9 @@ def _colon_batches(reading: Reading) -> Batches:
         reading.reject(lines.numbers[~is_readable])
         fields.keep(is_readable)
         shift, pe_task = shift[is_readable], pe_task[is_readable]
-        cells = {name: fields.at(at) for name, at in _BEFORE_NAME.items()}
-        cells |= {name: fields.at(at + shift) for name, at in _AFTER_NAME.items()}
+        # Colons in the job's name shift the fields after it, and so do those in the category.
+        positions = {name: at for at, name in enumerate(_FIELDS[:_CATEGORY]) if name in _USED}
+        cells = {name: fields.at(at + shift if at > _NAME else at) for name, at in positions.items()}
         cells |= {"category": fields.between(shift + _CATEGORY, pe_task - 1), "pe_taskid": fields.at(pe_task)}
         cells["maxvmem"] = fields.at(pe_task + 1)
         yield lines.numbers[is_readable], cells
@@ -131,8 +120,8 @@ def _first_fit(fields: Fields, start: Integers, fits: Callable[[Fields, Integers
 def _fits_after_name(fields: Fields, shift: Integers, rows: Integers) -> Flags:
     """Whether the job number, the priority and the three times are numbers."""
     fits = flags(pc.ascii_is_decimal(pc.ascii_ltrim(fields.at(shift + _PRIORITY, rows), "-")))
-    for name in ("job_number", "submission_time", "start_time", "end_time"):
-        fits = fits & flags(pc.ascii_is_decimal(fields.at(shift + _AFTER_NAME[name], rows)))
+    for name in ("job_number", *_TIMES.values()):
+        fits = fits & flags(pc.ascii_is_decimal(fields.at(shift + _FIELDS.index(name), rows)))
     return fits
 
 
@@ -157,12 +146,32 @@ def _qacct_batches(reading: Reading) -> Batches:
         cells = {key: pc.ascii_trim_whitespace(text) for key, text in pairs.columns(reading, _QACCT_KEYS).items()}
         is_job = ~equals(cells["jobnumber"], "") & ~equals(cells["end_time"], "") & ~pairs.repeats("jobnumber")
         reading.reject(starts[~is_job], example="A job needs jobnumber and its times, under a line of = signs.")
-        cells = {key: text.filter(is_job) for key, text in cells.items()}
+        cells = {_RENAMED.get(key, key): text.filter(is_job) for key, text in cells.items()}
         yield starts[is_job], _as_in_accounting(cells) | _unix_times(clock, cells)
 
 
+def _with_tasks_marked(batches: Batches) -> Batches:
+    """Son of Grid Engine prints no pe_taskid. Of a job's rows that overlap in time, its own was submitted first."""
+    held = []
+    for lines, cells in batches:
+        is_open = equals(cells["pe_taskid"], "") & ~equals(cells["granted_pe"], "NONE", "")
+        held.append(pa.record_batch({**cells, "line": lines}).filter(is_open))
+        yield lines[~is_open], {name: text.filter(~is_open) for name, text in cells.items()}
+    if not any(map(len, held)):
+        return
+    rows = pa.Table.from_batches(held).combine_chunks().to_batches()[0]
+    runs = pd.DataFrame({name: positive(numbers(rows[name])) for name in _TIMES.values()})
+    runs["job"] = rank(numbers(rows["job_number"]), numbers(rows["task_number"]))
+    runs = runs.dropna(subset="start_time").sort_values(["start_time", "end_time"], ascending=[True, False])
+    busy_until = runs.groupby("job").end_time.cummax().groupby(runs.job).shift()
+    runs["run"] = ((runs.start_time >= busy_until) & (runs.end_time > busy_until)).groupby(runs.job).cumsum()
+    is_task = runs.sort_values("submission_time", kind="stable").duplicated(["job", "run"])
+    marks = pc.if_else(is_task.reindex(range(len(rows)), fill_value=False).to_numpy(), "task", "")
+    yield np.asarray(rows["line"]), {name: rows[name] for name in _USED} | {"pe_taskid": marks}
+
+
 def _as_in_accounting(cells: Cells) -> dict[str, pa.Array]:
-    renamed = {_RENAMED.get(key, key): text for key, text in cells.items()}
+    renamed = dict(cells)
     for key in ("failed", "exit_status"):  # An explanation may follow the code.
         renamed[key] = relabel(cells[key], lambda text: text.replace(":", " ").partition(" ")[0])
     requests = pc.binary_join_element_wise("-l", cells["hard_resources"], " ")
@@ -172,19 +181,13 @@ def _as_in_accounting(cells: Cells) -> dict[str, pa.Array]:
 
 def _unix_times(clock: Clock, cells: Cells) -> dict[str, pa.Array]:
     wallclock = numbers(pc.ascii_rtrim(cells["ru_wallclock"], "s"))
-    texts = {name: pc.if_else(equals(cells[key], "-/-"), "", cells[key]) for name, key in _QACCT_TIMES.items()}
+    texts = {name: pc.if_else(equals(cells[key], "-/-"), "", cells[key]) for name, key in _TIMES.items()}
     moments = clock.moments(texts, lambda: wallclock)
     # Without the right time zone, a run across a change of the clocks is an hour off.
     error = moments["end"] - moments["start"] - wallclock
     moments["end"] -= np.where((abs(abs(error) - HOUR) < 2) & (wallclock > 0), np.sign(error) * HOUR, 0)
-    return {
-        _RENAMED.get(key, key): pc.if_else(
-            np.isinf(moments[name]),
-            texts[name],
-            pa.array(np.nan_to_num(moments[name], posinf=0).astype(int)).cast("str"),
-        )
-        for name, key in _QACCT_TIMES.items()
-    }
+    seconds = {name: pa.array(np.nan_to_num(moments[name], posinf=0).astype(int)).cast("str") for name in _TIMES}
+    return {key: pc.if_else(np.isinf(moments[name]), texts[name], seconds[name]) for name, key in _TIMES.items()}
 
 
 def _read(reading: Reading, batches: Batches) -> None:
@@ -194,9 +197,7 @@ def _read(reading: Reading, batches: Batches) -> None:
     for lines, cells in batches:
         number, task = numbers(cells["job_number"]), positive(numbers(cells["task_number"]))
         ranks = rank(number, task)
-        submit, start, end = (
-            positive(epoch_seconds(numbers(cells[name]))) for name in ("submission_time", "start_time", "end_time")
-        )
+        submit, start, end = (positive(epoch_seconds(numbers(cells[name]))) for name in _TIMES.values())
         failed, slots = numbers(cells["failed"]), numbers(cells["slots"])
         is_task = ~equals(cells["pe_taskid"], "NONE", "")
         if is_task.any():
@@ -205,6 +206,12 @@ def _read(reading: Reading, batches: Batches) -> None:
         with_task = pc.binary_join_element_wise(cells["job_number"], cells["task_number"], ".")
         asked = _requests(cells["category"])
         environment = pc.if_else(slots == 1, "single-slot", relabel(cells["granted_pe"], _environment))
+        # A job's row doesn't show how many nodes its MPI tasks had.
+        shares = {"slot": slots, "node": np.where(equals(environment, "MPI"), np.nan, 1), "job": 1}
+        is_wide, is_part = (slots > 1) & (start > 0) & ~is_task, asked["gpus"] % 1 > 0  # Part of a GPU is a slot's.
+        has_memory, has_gpus = is_wide & (asked["memory_mb"] > 0), is_wide & (asked["gpus"] > 0) & ~is_part
+        memory_per = reading.convention("memory_per", "slot", has_memory, "memory (h_vmem, mem_free)", _CONSUMABLE)
+        gpus_per = reading.convention("gpus_per", "job", has_gpus, "GPUs", _CONSUMABLE)
         columns = {
             "job_id": pc.if_else(task > 0, with_task, cells["job_number"]),
             "submit": submit,
@@ -215,15 +222,16 @@ def _read(reading: Reading, batches: Batches) -> None:
             "user": cells["owner"],
             "group": cells["group"],
             "queue": cells["qname"],
-            "status": _status(cells, failed, end - start, asked, slots),
+            "status": _status(cells, failed, end - start, asked, shares[memory_per]),
             "account": pc.if_else(
                 equals(cells["project"], "NONE", ""),
                 pc.if_else(equals(cells["account"], "sge", "NONE"), "", cells["account"]),
                 cells["project"],
             ),
             "environment": environment,
-            "gpus": np.where(asked["gpus"] % 1 > 0, asked["gpus"] * slots, asked["gpus"]),  # A fraction is each slot's.
-            "memory_mb": asked["memory_mb"] * slots,
+            "gpus": asked["gpus"] * np.where(is_part, slots, shares[gpus_per]),
+            "memory_mb": asked["memory_mb"] * shares[memory_per],
+            "exclusive": asked["exclusive"],
             "constraints": asked["constraints"],
             "node_list": pc.if_else(equals(environment, "single-slot", "OMP"), cells["hostname"], ""),
             "array_id": np.where(task > 0, number, np.nan),
@@ -231,20 +239,18 @@ def _read(reading: Reading, batches: Batches) -> None:
             "host": cells["hostname"],
         }
         rules = {"task of a parallel job": is_task, NEVER_STARTED: np.isnan(start) | np.isin(failed, _NEVER_RAN)}
-        texts = {"submit": "submission_time", "start": "start_time", "end": "end_time", "cores": "slots"}
-        reading.add(
-            lines, columns, rules, {name: cells[key] for name, key in (texts | {"requested_time": "category"}).items()}
-        )
+        texts = _TIMES | {"cores": "slots", "requested_time": "category"}
+        reading.add(lines, columns, rules, {name: cells[key] for name, key in texts.items()})
     if tasks:
         _count_nodes(reading, pd.concat(tasks))
     reading.store.drop("host")
 
 
-def _status(cells: Cells, failed: Floats, runtime: Floats, asked: Mapping[str, Any], slots: Floats) -> pa.Array:
+def _status(cells: Cells, failed: Floats, runtime: Floats, asked: Mapping[str, Any], shares: Any) -> pa.Array:
     is_killed = failed == _KILLED_AT_A_LIMIT
     is_full = is_killed.copy()
-    used = megabytes(cells["maxvmem"].filter(is_killed), MEGABYTES_PER_BYTE)
-    is_full[is_killed] = used >= 0.95 * (asked["h_vmem"] * slots)[is_killed]
+    used = megabytes(cells["maxvmem"].filter(is_killed), MEGABYTES["bytes"])
+    is_full[is_killed] = used >= 0.95 * (asked["h_vmem"] * shares)[is_killed]
     outcomes = {
         "requeued": (failed == 24) | (failed == 25),
         "timeout": is_killed & (runtime >= asked["seconds"] - np.minimum(MINUTE, asked["seconds"] / 100)),
@@ -255,20 +261,21 @@ def _status(cells: Cells, failed: Floats, runtime: Floats, asked: Mapping[str, A
 
 
 def _requests(category: pa.Array) -> dict[str, Any]:
-    """The hard requests. Memory is for each slot."""
+    """The hard requests."""
     values, position = distinct(category)
     # The rest names the user and the slots, which would make most of them different.
     hard = _split_at(pc.binary_join_element_wise(_split_at(values, "-soft ", 0), "-l ", " "), "-l ", 1)
     hard, again = distinct(_split_at(hard, " -pe ", 0))
     hard, position = pc.binary_join_element_wise("", hard, " "), again[position]
     memory = [
-        megabytes(extract(hard, f"[ ,](?:{name})=(?P<value>[^ ,]*)")["value"], MEGABYTES_PER_BYTE, True)
+        megabytes(extract(hard, f"[ ,](?:{name})=(?P<value>[^ ,]*)")["value"], MEGABYTES["bytes"], True)
         for name in _MEMORY
     ]
     return {
         "seconds": durations(extract(hard, r"[ ,]h_rt=(?P<value>[^ ,]*)")["value"])[position],
         "gpus": np.nan_to_num(numbers(extract(hard, _GPUS)["value"]))[position],
         "memory_mb": first_known(*memory)[position],
+        "exclusive": matches(hard, _EXCLUSIVE)[position],
         "h_vmem": memory[-1][position],
         "constraints": relabel(hard, lambda text: "&".join(re.findall(_FEATURE, text))).take(position),
     }

@@ -11,34 +11,18 @@ from casestudies.logs.runs import Reading
 from casestudies.logs.values import Batches, Cells, equals, flags, matches, relabel
 
 RECORD = r"^\s*JobId=\d+ UserId="
-_AS_IN_SACCT = {
-    "JobID": "jobid",
-    "User": "userid",
-    "Group": "groupid",
-    "State": "jobstate",
-    "Partition": "partition",
-    "TimelimitRaw": "timelimit",
-    "Submit": "submittime",
-    "Eligible": "eligibletime",
-    "Start": "starttime",
-    "End": "endtime",
-    "NodeList": "nodelist",
-    "NNodes": "nodecnt",
-    "AllocCPUS": "proccnt",
-    "AllocTRES": "tres",
-    "ReqGRES": "gres",
-    "Account": "account",
-    "QOS": "qos",
-    "Cluster": "cluster",
-}
+# The others are among a table's usual names.
+_AS_IN_SACCT = {"timelimit": "TimelimitRaw", "nodecnt": "NNodes", "proccnt": "AllocCPUS", "tres": "AllocTRES"}
+_COLUMNS = [
+    *["jobid", "userid", "groupid", "jobstate", "partition", "submittime", "eligibletime", "starttime", "endtime"],
+    *["nodelist", "gres", "account", "qos", "cluster", *_AS_IN_SACCT],
+]
 _PARTS = [("arrayjobid", "_", "arraytaskid"), ("hetjobid", "+", "hetjoboffset"), ("packjobid", "+", "packjoboffset")]
-_KEYS = [*_AS_IN_SACCT.values(), *(key for part in _PARTS for key in part[::2])]
+_KEYS = [*_COLUMNS, *(key for part in _PARTS for key in part[::2])]
 _BEFORE_THE_NAME = ["jobid", "userid", "groupid"]  # A job's name isn't quoted, and could hold any of the keys.
 
 
 def read_jobcomp(reading: Reading) -> None:
-    header = list(_AS_IN_SACCT)
-
     def batches(wanted: Mapping[str, int]) -> Batches:
         for lines in unbroken(reading, r"^\s*JobId=\d", " JobState=", lambda states: states == 0):
             is_record = matches(lines.text, RECORD) & (pc.count_substring(lines.text, " JobState=").to_numpy() > 0)
@@ -50,26 +34,25 @@ def read_jobcomp(reading: Reading) -> None:
             if "WorkDir" in reading.columns and "SubmitTime" not in reading.columns:
                 reading.advice = f"Older versions of Slurm write no SubmitTime to this file. {slurm.ADVICE}"
             columns = _as_in_sacct(cells)
-            yield lines.numbers, {name: columns[header[at]] for name, at in wanted.items()}
+            yield lines.numbers, {name: columns[_COLUMNS[at]] for name, at in wanted.items()}
 
+    header = [_AS_IN_SACCT.get(key, key) for key in _COLUMNS]
     read_table(reading, "slurm", header, batches, is_own_header=False)
 
 
 def _as_in_sacct(cells: Cells) -> Cells:
-    columns = {
-        name: pc.if_else(equals(cells[key], "(null)", "unknown"), "", cells[key]) for name, key in _AS_IN_SACCT.items()
-    }
-    for name in ("User", "Group"):
+    columns = {key: pc.if_else(equals(cells[key], "(null)", "unknown"), "", cells[key]) for key in _COLUMNS}
+    for name in ("userid", "groupid"):
         columns[name] = relabel(columns[name], _name_or_number)
     for leader, mark, index in _PARTS:
         is_part = flags(pc.ascii_is_decimal(cells[index])) & ~equals(cells[leader], "", "0")
         whole_id = pc.binary_join_element_wise(cells[leader], cells[index], mark)
-        columns["JobID"] = pc.if_else(is_part, whole_id, columns["JobID"])
+        columns["jobid"] = pc.if_else(is_part, whole_id, columns["jobid"])
     # A job that ends while pending gets no nodes, and its end as its start.
-    columns["NodeList"] = pc.if_else(equals(cells["nodelist"], "(null)"), "None assigned", columns["NodeList"])
+    columns["nodelist"] = pc.if_else(equals(cells["nodelist"], "(null)"), "None assigned", columns["nodelist"])
     # A job that is requeued is already pending again when its run is written.
     has_run = ~equals(cells["nodelist"], "", "(null)") & ~equals(cells["endtime"], "Unknown")
-    columns["State"] = pc.if_else(equals(cells["jobstate"], "PENDING") & has_run, "REQUEUED", columns["State"])
+    columns["jobstate"] = pc.if_else(equals(cells["jobstate"], "PENDING") & has_run, "REQUEUED", columns["jobstate"])
     return columns
 
 

@@ -10,6 +10,7 @@ from casestudies.logs.fields import MARK, Fields, host_lists, pieces, unbroken
 from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, Reading, rank
 from casestudies.logs.text import Lines
 from casestudies.logs.values import (
+    MEGABYTES,
     Cells,
     Floats,
     choose,
@@ -26,41 +27,36 @@ from casestudies.logs.values import (
 
 RECORD = r'^\s*"[A-Z][A-Z_0-9]+" +"\d[\w.]*" +\d{9,} '
 _ADVICE = "Use the files lsb.acct and lsb.acct.1 and so on, in $LSB_SHAREDIR/CLUSTER/logdir, as they are."
-# Positions from the start of a JOB_FINISH record, and from the end of its list of hosts. Later versions only add more.
-_BEFORE_HOSTS = {
-    "eventTime": 2,
-    "jobId": 3,
-    "numProcessors": 6,
-    "submitTime": 7,
-    "beginTime": 8,
-    "startTime": 10,
-    "userName": 11,
-    "queue": 12,
-    "resReq": 13,
-}
+# The first fields of a JOB_FINISH record, and positions from the end of its list of hosts. Later versions add more.
+_BEFORE_HOSTS = [
+    *["eventType", "version", "eventTime", "jobId", "userId", "options", "numProcessors", "submitTime", "beginTime"],
+    *["termTime", "startTime", "userName", "queue", "resReq"],
+]
 _NUM_ASKED_HOSTS = 22
 _AFTER_HOSTS = {"jStatus": 0, "projectName": 24, "idx": 29, "exitInfo": 38}
-_OTHERS_USED = ["execHosts", "runLimit", "effectiveResReq", "runTime"]
-_IGNORED = ["userId", "options", "termTime", "dependCond", "askedHosts", "jobName", "command", "rusage", "maxRMem"]
+_OTHERS_USED = ["execHosts", "runLimit", "effectiveResReq", "runTime", "allocSlots"]
+_IGNORED = ["version", "userId", "termTime", "dependCond", "askedHosts", "jobName", "command", "rusage", "maxRMem"]
 # The fields before effectiveResReq vary with the version, so it is found by its content.
 _LATE_FIELDS = (
-    r' (?P<limit>-?\d+) (?P<options>-?\d+) -?\d+ "(?P<request>[^"]*select\[[^"]*)"'
+    r' (?P<limit>-?\d+) (?P<flags>-?\d+) -?\d+ "(?P<request>[^"]*select\[[^"]*)"'
     r'(?: "[^"]*" -?\d+ "[^"]*" -?\d+ \d+ "[^"]*"(?: -?\d+)* "[^"]*" (?P<runtime>\d+) )?'
 )
-_DONE = 64
+# It follows five measures of energy.
+_ALLOC_SLOTS = rf'(?:{MARK}-?\d+\.\d+){{5}}{MARK}[1-9]\d*{MARK}(?P<hosts>"[^"]*"(?:{MARK}"[^"]*")*)'
+_DONE, _EXCLUSIVE = 64, 64  # Bits of jStatus and of options.
 _EXIT_REASONS = {
     "preempted": [1],
-    "requeued": [2, 3, 10, 11],
+    "requeued": [10, 11, 31],
     "timeout": [5],
     "deadline": [6],
-    "cancelled": [8, 9, 14, 15],
+    "cancelled": [8, 9, 14, 15, 23],
     "out_of_memory": [16, 20],
 }
 
 
 def read_lsf(reading: Reading) -> None:
     reading.format, reading.advice = "lsf", _ADVICE
-    used = [*_BEFORE_HOSTS, *_AFTER_HOSTS, *_OTHERS_USED]
+    used = [name for name in (*_BEFORE_HOSTS, *_AFTER_HOSTS, *_OTHERS_USED) if name not in _IGNORED]
     reading.saw_columns([*used, *_IGNORED], used)
     for lines in unbroken(reading, RECORD, '"', lambda quotes: quotes % 2 == 1):
         is_record, is_finish = matches(lines.text, RECORD), matches(lines.text, r'^\s*"JOB_FINISH" ')
@@ -89,10 +85,11 @@ def _cells(reading: Reading, lines: Lines) -> tuple[Integers, Cells]:
     reading.reject(lines.numbers[~is_readable])
     fields.keep(is_readable)
     host_count, status = host_count[is_readable], status[is_readable]
-    cells = {name: pc.utf8_trim(fields.at(at), ' "') for name, at in _BEFORE_HOSTS.items()}
+    cells = {name: pc.utf8_trim(fields.at(at), ' "') for at, name in enumerate(_BEFORE_HOSTS) if name not in _IGNORED}
     cells |= {name: pc.utf8_trim(fields.at(status + at), ' "') for name, at in _AFTER_HOSTS.items()}
     cells["execHosts"] = pc.replace_substring(fields.between(host_count + 1, status), '"', "")
     rest = fields.between(status + _AFTER_HOSTS["exitInfo"], fields.counts)
+    cells["allocSlots"] = pc.replace_substring(extract(rest, _ALLOC_SLOTS)["hosts"], '"', "")
     return lines.numbers[is_readable], cells | extract(pc.replace_substring(rest, MARK, " "), _LATE_FIELDS)
 
 
@@ -101,15 +98,19 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> None:
         positive(numbers(cells[name])) for name in ("submitTime", "beginTime", "startTime", "eventTime")
     )
     slots, nodes, node_list = _placement(cells["execHosts"])
-    cores = first_known(slots, numbers(cells["numProcessors"]))
+    tasks = first_known(
+        slots, numbers(cells["numProcessors"])
+    )  # With an affinity request, each may hold several slots.
     running = positive(numbers(cells["runtime"]))
     was_suspended = running < end - start - MINUTE
     reading.count("suspended", was_suspended, lines)
     request = pc.if_else(equals(cells["request"], ""), cells["resReq"], cells["request"])
     number, task, reason = numbers(cells["jobId"]), positive(numbers(cells["idx"])), numbers(cells["exitInfo"])
     outcomes = {name: np.isin(reason, codes) for name, codes in _EXIT_REASONS.items()}
-    gpus, gpu_shares = _reserved(request, "ngpus_(?:physical|excl_[pt]|shared)", cores, nodes)
-    memory, memory_shares = _reserved(request, "mem", cores, nodes)
+    gpus, gpu_shares = _reserved(reading, request, "gpus_per", tasks, nodes)
+    memory, memory_shares = _reserved(reading, request, "memory_per", tasks, nodes)
+    is_bare = matches(memory, r"[1-9][\d.]*$") & (start > 0)
+    unit = reading.convention("memory_unit", "MB", is_bare, "their memory", "LSF_UNIT_FOR_LIMITS in lsf.conf")
     columns = {
         "job_id": pc.if_else(
             task > 0, pc.binary_join_element_wise(cells["jobId"], "[", cells["idx"], "]", ""), cells["jobId"]
@@ -118,13 +119,14 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> None:
         "eligible": begin,
         "start": start,
         "runtime": np.where(was_suspended, running, end - start),
-        "cores": cores,
+        "cores": first_known(_placement(cells["allocSlots"])[0], tasks),
         "nodes": nodes,
         "node_list": node_list,
         "gpus": np.nan_to_num(numbers(gpus) * gpu_shares),
-        "memory_mb": megabytes(memory, bare_unit=1) * memory_shares,
+        "memory_mb": megabytes(memory, MEGABYTES[unit]) * memory_shares,
+        "exclusive": np.nan_to_num(numbers(cells["options"])) // _EXCLUSIVE % 2 == 1,
         "constraints": pc.ascii_trim_whitespace(extract(cells["resReq"], r"select\[(?P<text>[^\]]*)\]")["text"]),
-        "requested_time": _limit(numbers(cells["limit"]), numbers(cells["options"])),
+        "requested_time": _limit(numbers(cells["limit"]), numbers(cells["flags"])),
         "user": cells["userName"],
         "queue": cells["queue"],
         "account": pc.if_else(equals(cells["projectName"], "default"), "", cells["projectName"]),
@@ -147,13 +149,18 @@ def _placement(hosts: pa.Array) -> tuple[Floats, Floats, pa.Array]:
     return np.where(equals(hosts, ""), np.nan, slots), *host_lists(parts["host"].take(position), rows, len(hosts))
 
 
-def _reserved(request: pa.Array, name: str, cores: Floats, nodes: Floats) -> tuple[pa.Array, Floats]:
-    """An amount in `rusage[mem=4096:ngpus_physical=2/task]`, and how often the job has it: by default, on each host."""
+def _reserved(
+    reading: Reading, request: pa.Array, setting: str, tasks: Floats, nodes: Floats
+) -> tuple[pa.Array, Floats]:
+    """An amount in `rusage[mem=4096:ngpus_physical=2/task]`, and how often the job has it."""
+    name, pattern = ("GPUs", "ngpus_(?:physical|excl_[pt]|shared)") if setting == "gpus_per" else ("memory", "mem")
     requests, position = distinct(request)
-    parts = extract(requests, rf"rusage\[(?:[^\]]*[:, ])?{name}=(?P<amount>[\d.]+[A-Za-z]*)(?:/(?P<per>\w+))?")
-    per = parts["per"].take(position)
-    shares = np.select([equals(per, "task"), equals(per, "job")], [cores, 1], first_known(nodes, np.ones(1)))
-    return parts["amount"].take(position), shares
+    parts = extract(requests, rf"rusage\[(?:[^\]]*[:, ])?{pattern}=(?P<amount>[\d.]+[A-Za-z]*)(?:/(?P<per>\w+))?")
+    amount, per = parts["amount"].take(position), parts["per"].take(position)
+    matters = matches(amount, "[1-9]") & equals(per, "") & (tasks > 1)
+    usual = reading.convention(setting, "node", matters, name, "RESOURCE_RESERVE_PER_TASK in lsb.params")
+    per, hosts = pc.if_else(equals(per, ""), usual, per), first_known(nodes, np.ones(1))
+    return amount, np.select([equals(per, "task", "slot"), equals(per, "job")], [tasks, 1], hosts)
 
 
 def _limit(first: Floats, second: Floats) -> Floats:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from casestudies.base.notes import from_stored, to_stored
 from casestudies.errors import InputError
 from casestudies.jobs.schema import WHOLE_KINDS, Kind, columns_of
-from casestudies.jobs.table import checked_jobs, whole_numbers
+from casestudies.jobs.table import checked_jobs, flags, whole_numbers
 from casestudies.logs.formats.table import read_table
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import LogFile, listed
@@ -142,6 +142,7 @@ def _add_stored(reading: Reading, jobs: pd.DataFrame) -> None:
     reading.saw_columns([*metadata.columns_used, *metadata.columns_ignored], metadata.columns_used)
     whole = jobs.select_dtypes("integer").columns.intersection(columns_of(*WHOLE_KINDS)).difference(["start", "end"])
     columns = {name: whole_numbers(jobs, name, missing=-1) for name in whole}
+    columns["exclusive"] = np.where(flags(jobs, "exclusive", False), 1, -1)
     for name in jobs.columns.intersection(columns_of(Kind.ID, Kind.LABEL)):
         columns[name] = pa.chunked_array(pa.table({name: jobs[name].astype("str")})[0]).combine_chunks()
     reading.keep(np.arange(1, len(jobs) + 1), columns)

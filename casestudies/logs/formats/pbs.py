@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from casestudies.jobs.table import Integers
 from casestudies.logs.fields import MARK, Fields, host_lists, pairs_on_lines, pieces
 from casestudies.logs.runs import NEVER_STARTED, OTHER_EVENT, Reading, rank
 from casestudies.logs.values import (
-    MEGABYTES_PER_BYTE,
+    MEGABYTES,
     UNREADABLE,
     Cells,
     Flags,
@@ -33,7 +34,9 @@ from casestudies.logs.values import (
 )
 
 RECORD = r"^\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;]*;"
-_RESOURCES = ["walltime", "nodes", "select", "ncpus", "procs", "ngpus", "gpus", "mem", "pmem", "feature", "place"]
+_GPU_NAMES = ["ngpus", "gpus", "gpu"]  # Sites name the resource themselves.
+_SHARING = ["place", "nodes", "naccesspolicy", "x", "node_exclusive"]  # Each can ask for whole nodes.
+_RESOURCES = ["walltime", "select", "ncpus", "procs", "mem", "pmem", "feature", *_GPU_NAMES, *_SHARING]
 _KEYS = [
     *["user", "group", "account", "project", "queue", "ctime", "qtime", "etime", "start", "end", "exit_status"],
     *["exec_host", "exec_gpus", "exec_vnode", "total_execution_slots", "resources_used.walltime"],
@@ -109,15 +112,6 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
     vnodes = pc.if_else(may_lack_cores, cells["exec_vnode"], "")
     cores = positive(np.fmax(cores, each_distinct(vnodes, lambda text: _held(text, "ncpus"))))
     cores = first_known(positive(numbers(cells["total_execution_slots"])), cores, asked_cores)
-    gpu_vnodes = pc.if_else(pc.match_substring(cells["exec_vnode"], "ngpus="), cells["exec_vnode"], "")
-    gpus = first_known(
-        positive(np.asarray(pc.count_substring(cells["exec_gpus"], "/"), float)),
-        positive(each_distinct(gpu_vnodes, lambda text: _held(text, "ngpus"))),
-        numbers(asked["ngpus"]),
-        positive(each_distinct(asked["select"], lambda text: _requested(text, "ngpus", 0))),
-        positive(each_distinct(asked["nodes"], lambda text: _requested(text, "gpus", 0))),
-        numbers(asked["gpus"]),
-    )
     parts = extract(job_id, r"^(?P<number>\d+)(?:[\[-](?P<task>\d+))?")
     number, task, exit_status = numbers(parts["number"]), numbers(parts["task"]), numbers(cells["exit_status"])
     limit = durations(asked["walltime"])
@@ -135,6 +129,7 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
         "cancelled": events["D"],
         "": np.isnan(exit_status),
     }
+    sharing = pc.binary_join_element_wise(*(asked[name] for name in _SHARING), " ")
     columns = {
         "job_id": job_id,
         "submit": first_known(created, queued),
@@ -145,14 +140,15 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
         "nodes": nodes,
         "node_list": node_list,
         "memory_mb": first_known(
-            megabytes(asked["mem"], MEGABYTES_PER_BYTE),
-            megabytes(asked["pmem"], MEGABYTES_PER_BYTE) * cores,
+            megabytes(asked["mem"], MEGABYTES["bytes"]),
+            megabytes(asked["pmem"], MEGABYTES["bytes"]) * cores,
             _chunk_memory(asked["select"]),
         ),
         "constraints": relabel(
             pc.binary_join_element_wise(asked["select"], asked["nodes"], asked["feature"], " "), _features
         ),
-        "gpus": np.nan_to_num(gpus),
+        "gpus": _gpus(cells),
+        "exclusive": matches(sharing, r"(?i)(?:^|[:#])excl(?:host)?\b|singlejob|singletask| true$"),
         "requested_time": limit,
         **{name: cells[name] for name in ("user", "group", "queue")},
         "account": pc.if_else(
@@ -164,9 +160,19 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
         "array_id": np.where(task >= 0, number, np.nan),
         "rank": rank(number, task),
     }
-    reading.count("exclusive_nodes", matches(asked["place"], "excl") & (start > 0))
     texts = {"submit": cells["ctime"], "cores": cells["exec_host"], "requested_time": asked["walltime"]}
     reading.add(lines, columns, {"parent of an array": flags(pc.ends_with(job_id, "[]"))}, {**cells, **texts})
+
+
+def _gpus(cells: Cells) -> Floats:
+    """Those held, or else those asked for. A resource named gpu may also be a model, or a flag."""
+    vnodes = pc.if_else(pc.match_substring(cells["exec_vnode"], "gpu"), cells["exec_vnode"], "")
+    counts = [np.asarray(pc.count_substring(cells["exec_gpus"], "/"), float)]
+    counts.append(each_distinct(vnodes, lambda text: max(_held(text, name) for name in _GPU_NAMES)))
+    for request in (cells["resource_list.select"], cells["resource_list.nodes"]):
+        counts += [each_distinct(request, partial(_requested, key=name, default=0)) for name in _GPU_NAMES]
+    counts += [np.nan_to_num(numbers(cells[f"resource_list.{name}"]), posinf=0) for name in _GPU_NAMES]
+    return np.nan_to_num(first_known(*map(positive, counts)))
 
 
 def _placement(exec_host: pa.Array, asked_cores: Floats) -> tuple[Floats, Floats, pa.Array]:
@@ -195,7 +201,7 @@ def _chunk_memory(select: pa.Array) -> Floats:
     requests, position = distinct(select)
     chunks, rows = pieces(requests, "+")
     count = first_known(numbers(extract(chunks, r"^(?P<n>\d+):")["n"]), np.ones(1))
-    each = megabytes(extract(chunks, r"(?:^|:)mem=(?P<size>[^:]*)")["size"], MEGABYTES_PER_BYTE)
+    each = megabytes(extract(chunks, r"(?:^|:)mem=(?P<size>[^:]*)")["size"], MEGABYTES["bytes"])
     return np.bincount(rows, np.nan_to_num(count * each), len(requests)).astype(float)[position]
 
 

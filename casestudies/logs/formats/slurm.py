@@ -39,12 +39,7 @@ XDMOD_HEADER = [
     *["AllocTRES", "Timelimit", "NodeList", "JobName"],
 ]
 _JSON_PATHS = {
-    "Cluster": "cluster",
-    "User": "user",
-    "Group": "group",
-    "Account": "account",
-    "Partition": "partition",
-    "QOS": "qos",
+    **{name: name.lower() for name in ("Cluster", "User", "Group", "Account", "Partition", "QOS", "Constraints")},
     "Submit": "time submission",
     "Eligible": "time eligible",
     "Start": "time start",
@@ -54,7 +49,6 @@ _JSON_PATHS = {
     "State": "state current",
     "NNodes": "allocation_nodes",
     "NodeList": "nodes",
-    "Constraints": "constraints",
 }
 _JSON_TRES = {"AllocTRES": "tres allocated", "ReqTRES": "tres requested"}
 JSON_HEADER = ["JobID", *_JSON_TRES, *_JSON_PATHS]

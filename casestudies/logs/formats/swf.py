@@ -25,50 +25,37 @@ from casestudies.logs.text import Lines, quoted
 from casestudies.logs.values import Batches, Flags, as_cells, equals, flags, matches, numbers
 
 FIELD_COUNT, GWF_FIELD_COUNT, CANCELLED = 18, 29, 5
-POSITIONS = {
-    "job_id": 0,
-    "submit": 1,
-    "wait": 2,
-    "runtime": 3,
-    "allocated": 4,
-    "requested_cores": 7,
-    "requested_time": 8,
-    "kb_per_core": 9,
-    "status": 10,
-    "user": 11,
-    "group": 12,
-    "queue": 14,
-    "partition": 15,
+# The fields that are read: the position of each, from 0, and its name in a GWF database.
+_FIELDS = {
+    "job_id": (0, "JobID"),
+    "submit": (1, "SubmitTime"),
+    "wait": (2, "WaitTime"),
+    "runtime": (3, "RunTime"),
+    "allocated": (4, "NProc"),
+    "requested_cores": (7, "ReqNProcs"),
+    "requested_time": (8, "ReqTime"),
+    "kb_per_core": (9, "ReqMemory"),
+    "status": (10, "Status"),
+    "user": (11, "UserID"),
+    "group": (12, "GroupID"),
+    "queue": (14, "QueueID"),
+    "partition": (15, "PartitionID"),
+    "cluster": (17, "LastRunSiteID"),
+    "account": (28, "ProjectID"),
 }
+_GWF_POSITIONS = {name: at for name, (at, _) in _FIELDS.items()}
+POSITIONS = {name: at for name, at in _GWF_POSITIONS.items() if at < 16}
 _FIELD_NAMES = [
     *["job number", "submit time", "wait time", "run time", "allocated processors", "average CPU time", "used memory"],
     *["requested processors", "requested time", "requested memory", "status", "user", "group", "executable", "queue"],
     *["partition", "preceding job", "think time"],
 ]
-_GWF_POSITIONS = POSITIONS | {"cluster": 17, "account": 28}
 _GWF_FIELD_NAMES = [
     *_FIELD_NAMES[:16],
     *["original site", "last site", "job structure", "job structure parameters", "used network", "used disk"],
     *["used resources", "requested platform", "requested network", "requested disk", "requested resources"],
     *["virtual organization", "project"],
 ]
-_SQL_NAMES = {
-    "job_id": "JobID",
-    "submit": "SubmitTime",
-    "wait": "WaitTime",
-    "runtime": "RunTime",
-    "allocated": "NProc",
-    "requested_cores": "ReqNProcs",
-    "requested_time": "ReqTime",
-    "kb_per_core": "ReqMemory",
-    "status": "Status",
-    "user": "UserID",
-    "group": "GroupID",
-    "queue": "QueueID",
-    "partition": "PartitionID",
-    "cluster": "LastRunSiteID",
-    "account": "ProjectID",
-}
 _NAMES = ["job_id", "user", "group", "queue", "partition", "cluster", "account"]
 _TOO_LARGE, _NO_NUMBER = 10**14, 2**62
 _BLOCK_BYTES = 2**19  # Small blocks reuse memory, which is quicker than getting more.
@@ -180,7 +167,7 @@ def _sqlite_batches(reading: Reading, database: sqlite3.Connection) -> Batches:
     if not database.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND lower(name) = 'jobs'").fetchone():
         raise sqlite3.DataError("it has no table Jobs")
     present = {row[1].lower(): row[1] for row in database.execute("PRAGMA table_info(Jobs)")}
-    names = _SQL_NAMES | ({"allocated": "NProcs"} if "nprocs" in present else {})
+    names = {name: f"{sql}s" if f"{sql}s".lower() in present else sql for name, (_, sql) in _FIELDS.items()}  # NProcs.
     if lacking := [names[name] for name in ("submit", "runtime", "allocated") if names[name].lower() not in present]:
         raise sqlite3.DataError(f"its table Jobs has no column {' or '.join(lacking)}")
     reading.saw_columns(present.values(), names.values())

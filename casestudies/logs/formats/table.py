@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casestudies.base.clock import MINUTE
+from casestudies.base.notes import words
 from casestudies.jobs.schema import Kind, columns_of
 from casestudies.jobs.table import Integers
-from casestudies.logs.columns import Column, is_sacct, is_slurm_database, recognise, require_essentials
+from casestudies.logs.columns import Column, is_sacct, is_slurm_database, overlooked, recognise, require_essentials
 from casestudies.logs.formats import slurm
 from casestudies.logs.runs import NEVER_STARTED, STILL_RUNNING, Reading
 from casestudies.logs.text import quoted
@@ -57,6 +58,8 @@ def read_table(
         del found["start"]
     if is_own_header:
         reading.saw_columns(filter(None, header), [column.name for column in found.values()])
+    for name, column in ({} if from_sacct else overlooked(header, found)).items():
+        reading.note("column_unknown", column=quoted(column), name=words(name))
     if "cores" not in found and "tres" not in found:
         reading.note("requested_cores")
     if from_sacct and "job_id" not in found:
@@ -100,7 +103,8 @@ class _Table:
             **times,
             **resources,
             "job_id": ids,
-            "requested_time": self._quantities.duration(cells, "requested_time"),
+            "requested_time": self._quantities.limit(cells),
+            "exclusive": equals(pc.ascii_lower(cells.get("exclusive", blank)), "true", "yes", "1", "node"),
             "array_id": self._array_ids(cells, ids),
             "status": status,
         }

@@ -12,9 +12,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import HOUR, local_times, zone
+from casestudies.base.clock import DAY, HOUR, local_times, zone
 from casestudies.base.files import read_text
-from casestudies.base.table_text import write_csv
+from casestudies.base.table_text import original_text, write_csv
 from casestudies.errors import InputError
 from casestudies.simulators.desktop.pool import DesktopPool
 from casestudies.simulators.desktop.tables import OPTIONAL, REQUIRED, Rows, raise_faults
@@ -23,7 +23,7 @@ _TIMES = ["login", "logout", "submit", "terminated"]
 _HOURS = ["opens", "closes"]
 _NAMES = ["computer", "cluster", "location", "type"]
 _LINES_ABOVE_HEADER = 20
-_SMALLEST_UNIX_SECONDS = 10**8  # Below it are a spreadsheet's day numbers, and dates such as 20100131.
+_SMALLEST_UNIX_SECONDS = 10**8  # Below it are dates such as 20100131.
 _YEAR_LAST = r"^(\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?[/.]\d\d?[/.]\d\d)\b"
 _CLEAR_DAY = r"\d{4}[/.-]\w+[/.-]\d|\d*\W*[A-Za-z]{3}"  # It begins with the year, or names the month.
 _ZONE_NAME = r"(?<=[\dM]) (?!GMT|OCT|SAT)([A-Z]{2,4}T)\b"
@@ -67,8 +67,8 @@ def _read_rows(path: Path, name: str, timezone: str | None) -> Rows:
             rows.table[column] = _unix_seconds(rows, column, days, timezone)
         elif column in _HOURS:
             rows.table[column] = _hours(cells[column])
-        elif column in _NAMES:  # Undo write_csv's guard against formulas.
-            rows.table[column] = cells[column].str.replace(r"^'('*[=+@-])", r"\1", regex=True)
+        elif column in _NAMES:
+            rows.table[column] = cells[column].map(original_text, na_action="ignore")
         elif separator != ",":  # A decimal comma, unless it could separate thousands. What is left is reported.
             rows.check(
                 cells[column].str.fullmatch(r"[1-9]\d{0,2}\.\d{3}") & (separator == ";"),
@@ -134,11 +134,13 @@ def _unix_seconds(rows: Rows, column: str, days: dict[str, str], timezone: str |
     zone_names, text = text.str.extract(_ZONE_NAME, expand=False).dropna(), text.str.replace(_ZONE_NAME, "", regex=True)
     shown = pd.to_datetime(text.where(text.str.match(_CLEAR_DAY)), format="mixed", utc=True, errors="coerce")
     shown = shown.where(shown.dt.year >= 1970)  # A date without a year gets the year 1.
+    counted = pd.to_numeric(given.where(shown.isna()).str.replace(r"^(\d{5}),", r"\1.", regex=True), errors="coerce")
+    day_numbers = counted.where(counted.between(30_000, 70_000))  # A spreadsheet's, from 1982 to 2091.
+    shown = shown.fillna(pd.to_datetime(((day_numbers - 25569) * DAY).round(), unit="s", utc=True))
     local = shown.dt.tz_localize(None).dt.tz_localize(zone(timezone), ambiguous="NaT", nonexistent="NaT")
     in_force = local[zone_names.index].dropna().dt.strftime("%Z")
     shown[in_force.index[in_force != zone_names[in_force.index]]] = pd.NaT  # Another zone's name could mean several.
     moments = shown.where(text.str.contains(_OFFSET, case=False), local.dt.tz_convert("UTC"))
-    counted = pd.to_numeric(given.where(shown.isna()), errors="coerce")
     counted = counted.where(counted >= _SMALLEST_UNIX_SECONDS)
     rows.check(
         shown.notna() & moments.isna(),

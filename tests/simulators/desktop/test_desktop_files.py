@@ -51,6 +51,8 @@ def test_the_sample():
         (lambda text: text.replace("2010-06-14 09:00:00", "Mon Jun 14 09:00:00 BST 2010"), "utf-8"),
         (lambda text: text.replace("2010-06-14 23:00:00", "14 June 2010 11:00 PM GMT+1"), "utf-8"),
         (lambda text: text.replace("2010-06-14 08:00:00", str(MIDNIGHT + 8 * 3600)), "cp1252"),
+        (lambda text: text.replace("2010-06-14 09:15:00", "40343.3854167"), "utf-8"),
+        (lambda text: text.replace(",", ";").replace("2010-06-14 09:00:00", "40343,375"), "utf-8"),
     ],
 )
 def test_files_as_people_save_them(folder, change, encoding):
@@ -95,7 +97,7 @@ def test_faults_are_reported_together_by_row(folder):
         ("logins", "2010-06-14 09:15:00", "Jun 14 09:15", "row 3: cannot read login"),
         ("logins", "2010-06-14 09:15:00", "2010.06", "row 3: cannot read login"),
         ("logins", "2010-06-14 09:15:00", "2010-06-14 09:15 CST", "row 3: cannot read login"),
-        ("logins", "2010-06-14 09:15:00", "40343.38", "row 3: cannot read login"),
+        ("logins", "2010-06-14 09:15:00", "20100614", "row 3: cannot read login"),
         ("logins", "2010-06-14 09:15:00", "2010-10-31 01:30", "row 3: login .* falls in a change of the clocks"),
         ("logins", ",2010-06-14 09:45:30", "", "row 3: logout is empty"),
         ("logins", "2010-06-14 09:15:00", "1980-06-14 09:15:00", "from 1980-06-14 to 2010-06-16 is over 20 years"),
