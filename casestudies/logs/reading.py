@@ -54,7 +54,7 @@ def read_log(
     }
     settings |= check_settings({key: value for key, value in given.items() if value is not None})
     mapping = settings.get("columns", {}) | checked_mapping({} if columns is None else columns)
-    conventions = {key: settings[key] for key in ("memory_unit", "memory_per", "gpus_per") if key in settings}
+    conventions = {key: value for key, value in settings.items() if key in ("memory_unit", "memory_per", "gpus_per")}
     log_timezone = settings.get("log_timezone", settings.get("timezone"))
     options = Options(log_timezone, settings.get("date_format"), mapping, conventions)
     stated: dict[str, Any] = {key: settings[key] for key in ("cores", "timezone", "cluster") if key in settings}

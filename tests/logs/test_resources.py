@@ -180,7 +180,10 @@ def test_what_a_site_decides_is_asked_for_where_waits_depend_on_it(log, settings
 
 
 def test_whole_nodes_and_names_survive_saving(tmp_path):
-    records = [pbs(1, exec_host="a/0", R_place="excl", user="=3+3"), pbs(2, exec_host="a/0", user="\"'@x\"", queue="\"'q\"")]
+    records = [
+        pbs(1, exec_host="a/0", R_place="excl", user="=3+3"),
+        pbs(2, exec_host="a/0", user='"\'@x"', queue='"\'q"'),
+    ]
     jobs, names = read(tmp_path, "".join(records)), "user queue exclusive"
     write_csv(jobs, tmp_path / "a.csv")
     write_log(jobs, tmp_path / "a.parquet")

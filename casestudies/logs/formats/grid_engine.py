@@ -207,7 +207,7 @@ def _read(reading: Reading, batches: Batches) -> None:
         asked = _requests(cells["category"])
         environment = pc.if_else(slots == 1, "single-slot", relabel(cells["granted_pe"], _environment))
         # A job's row doesn't show how many nodes its MPI tasks had.
-        shares = {"slot": slots, "node": np.where(equals(environment, "MPI"), np.nan, 1), "job": 1}
+        shares: dict[str, Any] = {"slot": slots, "node": np.where(equals(environment, "MPI"), np.nan, 1), "job": 1}
         is_wide, is_part = (slots > 1) & (start > 0) & ~is_task, asked["gpus"] % 1 > 0  # Part of a GPU is a slot's.
         has_memory, has_gpus = is_wide & (asked["memory_mb"] > 0), is_wide & (asked["gpus"] > 0) & ~is_part
         memory_per = reading.convention("memory_per", "slot", has_memory, "memory (h_vmem, mem_free)", _CONSUMABLE)
