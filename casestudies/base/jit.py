@@ -1,82 +1,112 @@
-"""numba's compilation, with a cache wherever one works. A fault of the cache costs time, and nothing else."""
+"""Compile with numba, and keep the machine code wherever that works. A fault of the cache costs time, and nothing else.
 
+numba's own cache misses edits to functions in other files, crashes on a damaged entry, and overlooks what the owner of
+a read-only install has compiled for everyone.
+"""
+
+import gc
 import hashlib
+import inspect
 import os
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _PATIENCE_SECONDS = 120
+_CHECKSUM_BYTES = 32
 
 
-def cached_jit(function: Callable[..., Any], version: str = "", **options: Any) -> Any:
-    """numba notices edits to the function's own file only. A new `version` stands for an edit to any other."""
+def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For a function of plain arrays and numbers."""
     import numba
+
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)(*arguments)
+    return machine_code(function, tuple(map(numba.typeof, arguments)), error_model="numpy").entry_point(*arguments)
+
+
+@cache
+def machine_code(function: Callable[..., Any], signature: Any, version: bytes = b"", **options: Any) -> Any:
+    """numba's `CompileResult`. A new `version` stands for an edit to anything that isn't a function or a constant."""
+    import numba
+    from numba.core.registry import cpu_target
+
+    context = cpu_target.target_context
+    if options.get("_nrt", True):
+        context.refresh()  # It is slow, and loaded code needs it only to allocate.
+    platform = sys.version, numba.__version__, numba.config.BOUNDSCHECK, context.codegen().magic_tuple()
+    variant = repr((function.__module__, function.__qualname__, signature, options, platform))
+    name = f"{function.__name__}.{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
+    source = version + b"".join(_all_that_it_reads(function, set()))
+    for folder in _folders(function):
+        if result := _load(folder / f"{name}.code", source, context):
+            return result
+
     from filelock import FileLock
 
-    try:
-        dispatcher = numba.njit(cache=True, **options)(function)
-    except (RuntimeError, OSError):  # Neither the package's folder nor the user's cache is writable.
-        return numba.njit(**options)(function)
-    if not (cache := getattr(dispatcher, "_cache", None)):  # NUMBA_DISABLE_JIT leaves a plain function.
-        return dispatcher
-    cache._cache_file = _CheckedEntries(cache._cache_file, version, Path(function.__code__.co_filename).parent)
-    # numba's own guard lets every fault through but one, on Windows. A damaged pickle can raise anything.
-    cache._guard_against_spurious_io_errors = lambda: suppress(Exception)
-    compile_alone = dispatcher.compile
-
-    def compile_in_turn(signature: Any) -> Any:
-        """Of several workers, one compiles, and the others then find its result in the cache."""
-        with ExitStack() as turn:
+    writable = next(filter(_is_writable, _folders(function)), None)
+    with ExitStack() as turn:
+        if writable:  # Of several workers, one compiles, and the others then find its result.
             with suppress(OSError, NotImplementedError):  # Not every file system has locks.
-                turn.enter_context(FileLock(Path(cache.cache_path, f"{function.__qualname__}.lock"), _PATIENCE_SECONDS))
-            return compile_alone(signature)
+                turn.enter_context(FileLock(writable / f"{name}.lock", _PATIENCE_SECONDS))
+            if result := _load(writable / f"{name}.code", source, context):
+                return result
+        if gc.isenabled():  # Searching the compiler's many small objects takes a fifth of its time.
+            turn.callback(gc.enable)
+            gc.disable()
+        (result,) = numba.njit([signature], **options)(function).overloads.values()
+        if writable:
+            entry = numba.core.serialize.dumps(result._reduce())
+            with suppress(OSError):
+                (writable / f"{name}.code").write_bytes(hashlib.sha256(source + entry).digest() + entry)
+        return result
 
-    dispatcher.compile = compile_in_turn
-    return dispatcher
+
+def _all_that_it_reads(function: Any, seen: set[Any]) -> Iterator[bytes]:
+    """The function's code and constants, and those of every function that it calls."""
+    seen.add(function)
+    code, outer = function.__code__, inspect.getclosurevars(function)
+    yield code.co_code + repr((code.co_consts, code.co_names, function.__defaults__, vars(function))).encode()
+    for _, value in sorted({**outer.globals, **outer.nonlocals}.items()):
+        if inspect.ismodule(value) and hasattr(value, "__file__"):
+            yield Path(inspect.getfile(value)).read_bytes()
+        elif not inspect.isfunction(value):
+            yield repr(value).encode()
+        elif value not in seen:
+            yield from _all_that_it_reads(value, seen)
 
 
-class _CheckedEntries:
-    """numba's cache files, with a checksum and a key inside each entry.
+def _folders(function: Callable[..., Any]) -> Iterator[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen)
+        return
+    if (source := Path(function.__code__.co_filename)).is_file():
+        yield source.parent / "__pycache__"
+    import pooch
 
-    Damaged machine code would crash the process. And numba writes its index before the entry, so after a failed write
-    the index can point to what was compiled from older source.
+    yield pooch.os_cache("casestudies") / "compiled"
 
-    In a read-only install numba looks only in the user's own cache. These look beside the source too, where its owner
-    may have compiled for everyone.
-    """
 
-    def __init__(self, files: Any, version: str, source_folder: Path) -> None:
-        self._files, self._version, self._shared = files, version, None
-        beside = source_folder / "__pycache__"
-        if not os.environ.get("NUMBA_CACHE_DIR") and Path(files._cache_path) != beside:
-            self._shared = type(files)(str(beside), files._index_name.removesuffix(".nbi"), files._source_stamp)
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        return os.access(folder, os.W_OK)
+    return False
 
-    def load(self, key: Any) -> Any:
-        with suppress(Exception):
-            if self._shared and (compiled := self._load_from(self._shared, key)):
-                return compiled
-        return self._load_from(self._files, key)
 
-    def _load_from(self, files: Any, key: Any) -> Any:
-        checksum, entry = files.load(key) or (None, b"")
-        if hashlib.sha256(entry).digest() != checksum:
-            return None
-        made_for, compiled = pickle.loads(entry)
-        return compiled if made_for == self._full_key(key) else None
+def _load(path: Path, source: bytes, context: Any) -> Any:
+    """None if the entry is missing, damaged, or made from other source."""
+    from numba.core.compiler import CompileResult
 
-    def save(self, key: Any, compiled: Any) -> None:
-        entry = self._files._dump((self._full_key(key), compiled))
-        try:
-            self._files.load(key)
-        except Exception:
-            self.flush()  # A damaged index would refuse every new entry.
-        self._files.save(key, (hashlib.sha256(entry).digest(), entry))
-
-    def flush(self) -> None:
-        self._files.flush()
-
-    def _full_key(self, key: Any) -> tuple[Any, ...]:
-        return key, self._files._source_stamp, self._files._version, self._version
+    with suppress(OSError):
+        content = path.read_bytes()
+        checksum, entry = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(source + entry).digest() == checksum:
+            return CompileResult._rebuild(context, *pickle.loads(entry))
+    return None

@@ -1,5 +1,7 @@
 """The `casestudies` command. Each subcommand imports what it needs when called, so that --help is quick."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -422,6 +424,9 @@ def _as_text(totals: dict[str, Any]) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being stopped cleans up as Ctrl-C does.
+    # Python would search the libraries' objects for garbage again and again as they load, and once more at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments)
     except (InputError, NotebookFailed) as error:

@@ -1,28 +1,26 @@
-"""How hot loops are compiled. A state is a named tuple of arrays and numbers, which Python makes and kernels fill."""
+"""How hot loops are compiled. A state is a named tuple of arrays and numbers, which Python makes and kernels fill.
+
+With NUMBA_DISABLE_JIT=1 nothing is compiled, and the same kernels run on the same arrays as plain Python.
+"""
 
 import ctypes
-import hashlib
 import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
-from casestudies.base.jit import cached_jit
-from casestudies.simulators.lowering import Reference, reference_type, table_of
+from casestudies.base.jit import machine_code
+from casestudies.simulators import lowering
+from casestudies.simulators.lowering import IS_COMPILED, Reference, link_into_callers, reference_type, table_of
 
 NONE = -1
 NEVER = 2**62
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_FOLDER = Path(__file__).parent
-
-# Compiled code can't allocate, and so needn't count references.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 
 def record(whole: str, real: str = "") -> np.dtype:
@@ -31,25 +29,18 @@ def record(whole: str, real: str = "") -> np.dtype:
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a helper of a hot loop."""
-    return cast(_Function, numba.njit(**_HELPER_OPTIONS)(function))
+    """Let compiled code call this helper. Python still calls it as it is written."""
+    link_into_callers(function)
+    return function
 
 
 def inlined(function: _Function) -> _Function:
-    """As `kernel`, for a small helper. Inlining the large ones too would double the time to compile."""
-    return cast(_Function, numba.njit(forceinline=True, **_HELPER_OPTIONS)(function))
+    """As `kernel`, for a helper that is small or has one caller."""
+    vars(function)["is_inlined"] = True
+    return kernel(function)
 
 
-def merged(function: _Function) -> _Function:
-    """As `kernel`, for a large helper with one caller. Each level of calls optimises all below it again, so merging the
-    top levels into one shortens the first compilation."""
-    return cast(_Function, numba.njit(inline="always", **_HELPER_OPTIONS)(function))
-
-
-@cache
-def compiled(function: _Function) -> _Function:
-    """A kernel of plain arrays and numbers, to be called from Python."""
-    return _cached(function, no_cfunc_wrapper=True)
+merged = inlined
 
 
 class Bound:
@@ -57,7 +48,14 @@ class Bound:
 
     def __init__(self, state: Any) -> None:
         self._state, self._table, self.type = state, table_of(state), reference_type(state)
-        self.address = self._table.ctypes.data
+        self.argument: Any = self._table.ctypes.data if IS_COMPILED else _with_plain_records(state)
+
+
+def _with_plain_records(value: Any) -> Any:
+    """A field of an array of no dimensions is a view, which would change under a kernel that had read it."""
+    if isinstance(value, tuple):
+        return type(value)(*map(_with_plain_records, value))
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
 def address_of(function: Callable[..., Any], *states: Bound) -> int:
@@ -67,31 +65,24 @@ def address_of(function: Callable[..., Any], *states: Bound) -> int:
 
 def callable_on(function: Callable[..., Any], *states: Bound) -> Callable[..., Any]:
     """Such a function, to be called from Python with the whole numbers alone, for as long as the states are kept."""
-    return partial(_entry(function, tuple(state.type for state in states))[1], *(state.address for state in states))
+    if IS_COMPILED:
+        function = _entry(function, tuple(state.type for state in states))[1]
+    else:
+        function = np.errstate(all="ignore")(function)  # Machine code, too, overflows and divides by 0 in silence.
+    return partial(function, *(state.argument for state in states))
 
 
 @cache
-def _entry(function: Callable[..., Any], states: tuple[Reference, ...]) -> tuple[int, Callable[..., Any], Any]:
+def _entry(function: Callable[..., Any], states: tuple[Reference, ...]) -> tuple[int, Callable[..., Any]]:
     written = inspect.signature(function)
     numbers, is_void = len(written.parameters) - len(states), written.return_annotation is None
     signature = (numba.void if is_void else numba.int64)(*states, *[numba.int64] * numbers)
-    dispatcher = _cached(function, no_cpython_wrapper=True)
-    dispatcher.compile(signature)
-    address = numba.types.CompileResultWAP(dispatcher.overloads[signature.args]).address
+    version = Path(lowering.__file__).read_bytes()
+    # Kernels can't allocate, and so needn't count references.
+    code = machine_code(function, signature, version, _nrt=False, error_model="numpy", no_cpython_wrapper=True)
+    address = numba.types.CompileResultWAP(code).address
     arguments = [ctypes.c_void_p] * len(states) + [ctypes.c_int64] * numbers
-    return address, ctypes.CFUNCTYPE(None if is_void else ctypes.c_int64, *arguments)(address), dispatcher
-
-
-def _cached(function: Callable[..., Any], **options: bool) -> Any:
-    """Compiled anew after any edit to the function's simulator, or to the building blocks beside this file."""
-    return cached_jit(inspect.unwrap(function), _digest_of(function.__module__.split(".")[2]), **options, **_OPTIONS)
-
-
-@cache
-def _digest_of(simulator: str) -> str:
-    blocks = [_FOLDER / name for name in ("compiling.py", "lowering.py", "sorted_list.py")]
-    paths = [*blocks, *sorted((_FOLDER / simulator).rglob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return address, ctypes.CFUNCTYPE(None if is_void else ctypes.c_int64, *arguments)(address)
 
 
 @inlined

@@ -4,16 +4,19 @@ numba passes a tuple of arrays by value, some hundred words a call, which costs 
 Python writes a state's fields into a table of words, and kernels get its address and read the fields by name.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+from numba.core import cgutils, codegen, compiler, types
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
+from numba.extending import infer_getattr, intrinsic, lower_builtin, lower_getattr_generic, models, register_model
 
+IS_COMPILED = not numba.config.DISABLE_JIT
 _WORD = ir.IntType(64)
 _known: dict[type, tuple[Any, "Reference"]] = {}
 
@@ -104,12 +107,50 @@ def _load_field(context: Any, builder: Any, reference: Reference, table: Any, na
     return field
 
 
+def link_into_callers(function: Callable[..., Any]) -> None:
+    """Let compiled code call a plain function.
+
+    `njit` would compile it again for each constant argument, and optimise it and emit its machine code at every level
+    of calls. Doing that once, for the outermost caller, nearly halves the time to compile.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        helper = _translated(function, signature.args)
+        context.add_linking_libs([helper.library])
+        return context.call_internal(builder, helper.fndesc, signature, arguments)
+
+    _compiled_as(generate, lambda *arguments: _translated(function, arguments).signature)(function)
+
+
+class _Unfinished(codegen.JITCodeLibrary):
+    """LLVM code that is only ever linked into other code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _translated(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model, flags.forceinline = "numpy", hasattr(function, "is_inlined")
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    library = _Unfinished(cpu_target.target_context.codegen(), function.__name__)
+    return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
+
+
 def call_through(row: int, otherwise: int | None) -> Any:
     """A function of a state `s` and whole numbers, which calls the code that this row of `s.hooks` names.
 
     The row has the code's address, and that of the state which it gets before `s`. Where the first is 0, nothing is
-    called and the result is `otherwise`.
+    called and the result is `otherwise`. Uncompiled, the row is a part's method or None.
     """
+
+    def call_method(s: Any, *numbers: int) -> Any:
+        return s.hooks[row](s, *numbers) if s.hooks[row] else otherwise
 
     @intrinsic
     def call(typing_context: Any, s: Any, *numbers: Any) -> Any:
@@ -130,28 +171,56 @@ def call_through(row: int, otherwise: int | None) -> Any:
 
         return types.int64(s, types.StarArgTuple.from_types(numbers)), generate
 
-    return call
+    return call if IS_COMPILED else call_method
 
 
-@intrinsic
-def move_rows(typing_context: Any, table: Any, source: Any, target: Any, count: Any) -> Any:
-    """`table[target:target + count] = table[source:source + count]` as one memmove; numba would allocate a copy."""
+def _compiled_as(generate: Callable[..., Any], signature_of: Callable[..., Any]) -> Callable[[Any], Any]:
+    """For a function whose machine code comes from `generate`, and not from its body."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array = context.make_array(table)(context, builder, arguments[0])
-        row_bytes = builder.extract_value(array.strides, 0)
-        begin, end = (cgutils.pointer_add(builder, array.data, builder.mul(row, row_bytes)) for row in arguments[1:3])
-        cgutils.raw_memmove(builder, end, begin, arguments[3], row_bytes)
+    def register(function: Any) -> Any:
+        class Call(AbstractTemplate):
+            key = function
 
-    return types.void(table, types.int64, types.int64, types.int64), generate
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                return None if keywords else signature_of(*map(types.unliteral, arguments))
+
+        infer_global(function, types.Function(Call))
+        lower_builtin(function, types.VarArg(types.Any))(generate)
+        return function
+
+    return register
 
 
-@intrinsic
-def count_bits(typing_context: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+def _memmove(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    row_bytes = builder.extract_value(array.strides, 0)
+    begin, end = (cgutils.pointer_add(builder, array.data, builder.mul(row, row_bytes)) for row in arguments[1:3])
+    cgutils.raw_memmove(builder, end, begin, arguments[3], row_bytes)
+    return context.get_dummy_value()
 
 
-@intrinsic
-def lowest_bit(typing_context: Any, word: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], cgutils.false_bit)
+def _ctpop(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ctpop(arguments[0])
+
+
+def _cttz(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(arguments[0], cgutils.false_bit)
+
+
+@_compiled_as(_memmove, lambda table, *rows: types.void(table, types.int64, types.int64, types.int64))
+def move_rows(table: np.ndarray, source: int, target: int, count: int) -> None:
+    """numba would allocate a copy for this assignment."""
+    if count < 0 or min(source, target) < 0 or max(source, target) + count > len(table):
+        raise IndexError(f"{count} rows can't move from {source} to {target} in a table of {len(table)}")
+    table[target : target + count] = table[source : source + count]
+
+
+@_compiled_as(_ctpop, lambda word: word(word))
+def count_bits(word: Any) -> Any:
+    return np.int64((int(word) % 2**64).bit_count())
+
+
+@_compiled_as(_cttz, lambda word: word(word))
+def lowest_bit(word: Any) -> Any:
+    """The position of the lowest bit that is set, or 64."""
+    return count_bits(~int(word) & (int(word) - 1))

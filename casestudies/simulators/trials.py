@@ -1,9 +1,9 @@
 """What if a workflow were submitted now? Many answers from one replay, each undone before the next."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.policy import Policy, as_policy
 from casestudies.simulators.batch.queue import POINTS, TIERS
 from casestudies.simulators.batch.simulation import Simulation
-from casestudies.simulators.batch.usage import MultifactorState
+from casestudies.simulators.batch.usage import refresh
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of
 from casestudies.workloads.workflows import Task, Workflow
@@ -28,6 +28,18 @@ FairShare = float | Literal["worst", "best"]
 
 _PASSES_PER_LOOK = 25
 _GUEST = "(trial)"
+# Every array of every part is restored after a trial. These are left out only to save time: they are as long as the
+# log, and are constant, or scratch space within a pass, or a list that only grows and whose length is kept elsewhere.
+_NOT_RESTORED = {
+    "LimitsState": {"user", "gpus", "kind", "is_exempt"},
+    "MultifactorState": {"association", "constant", "billing"},
+    "NodeEasyRule": {"hopefuls"},
+    "NodeState": {"shape_of", "pieces"},
+    "PoolPlanner": {"plan"},
+    "ReplanningRule": {"user", "on_demand", "preemptible", "plan"},
+    "SlurmRule": {"user", "array", "looked_at"},
+    "Walk": {"followers"},
+}
 
 
 class OutOfEffort(Exception):
@@ -162,7 +174,7 @@ def _as_number(fair_share: FairShare) -> float:
 class _Rehearsal(Simulation):
     """A guest, alone in a new account, has `spare_rows` jobs to submit. The priority must be `Multifactor`.
 
-    Only what a short stretch can change is saved and restored, so a trial's cost doesn't grow with the log.
+    Of the loop's state, only what a short stretch can change is restored, so a trial's cost hardly grows with the log.
     """
 
     def __init__(self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int) -> None:
@@ -181,9 +193,8 @@ class _Rehearsal(Simulation):
             self._state = self._state._replace(
                 queue=s.queue._replace(tails=np.append(s.queue.tails, [NONE] * spare_rows))
             )
-        by_job = [s.jobs, s.queue.neighbours]
-        by_job += [array for part in self._parts for array in getattr(part, "by_job", list)()]
-        self._untouched = [(as_bytes(array), as_bytes(array).copy()) for array in by_job if len(array)]
+        for_each_job = [s.jobs, s.queue.neighbours]
+        self._untouched = [(as_bytes(array), as_bytes(array).copy()) for array in for_each_job if len(array)]
         self._fixed_terms: dict[tuple[Task, ...], tuple[np.ndarray, np.ndarray]] = {}
         self.first_submit = self._reached
 
@@ -210,7 +221,7 @@ class _Rehearsal(Simulation):
     def save(self, moment: int) -> None:
         """At a moment that `step` has reached."""
         s, counts, self._moment = self._state, self._state.queue.counts, moment
-        self._engine.call(MultifactorState.refresh, moment, part=self._priority)
+        self._engine.call(refresh, moment, part=self._priority)
         self._arrived = int(s.clock["next_arrival"])
         arrived = s.arrivals[: self._arrived]
         present = arrived[(s.jobs["start"][arrived] == NONE) | (s.jobs["end"][arrived] >= moment)]
@@ -219,7 +230,7 @@ class _Rehearsal(Simulation):
         in_use = [s.clock, counts, *(rows[: rows[0, 0] + 1] for rows in (s.released, s.ends, s.expected_ends))]
         in_use += [s.queue.listed[: counts["listed"]], s.queue.tree[: 2 * TIERS * counts["tier_slots"]]]
         in_use += [s.queue.frontiers[: POINTS * counts["frontiers"]]]
-        in_use += [array for part in self._parts for array in getattr(part, "in_use", list)()]
+        in_use += {id(array): array for part in self._parts for array in _arrays_of(part)}.values()
         self._saved = [(as_bytes(array), as_bytes(array).copy()) for array in in_use]
         self._saved_calendar = self._conditions, self._next_change, self._last_progress, len(self._lost_runs)
         # Of many lines, few have a job.
@@ -244,7 +255,7 @@ class _Rehearsal(Simulation):
     def set_usage(self, core_seconds: float) -> float:
         """Give the guest this past usage, and return its fair share."""
         self.tree[self.guest]["usage"], self._priority.periods["is_stale"] = core_seconds, True
-        self._engine.call(MultifactorState.refresh, self._moment, part=self._priority)
+        self._engine.call(refresh, self._moment, part=self._priority)
         return float(self.tree[self.guest]["fair_share"])
 
     def submit(self, tasks: Sequence[Task]) -> np.ndarray:
@@ -278,6 +289,16 @@ class _Rehearsal(Simulation):
             if rows.any():
                 raise InputError(f"a job of {cores[rows][0]} cores for {request[rows][0]} seconds is {reason}")
         return self.policy.priority._fixed_terms(guests, cores, request, self._machine)  # type: ignore[union-attr]
+
+
+def _arrays_of(part: Any) -> Iterator[np.ndarray]:
+    for name, value in part._asdict().items():
+        if name in _NOT_RESTORED.get(type(part).__name__, ()):
+            continue
+        if isinstance(value, tuple):
+            yield from _arrays_of(value)
+        elif isinstance(value, np.ndarray):
+            yield value
 
 
 def _with_spare_rows(jobs: pd.DataFrame, count: int) -> pd.DataFrame:

@@ -1,8 +1,6 @@
 """What arrives at a campus pool: people at their seats, and batches of HTC jobs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from casestudies.base.clock import HOUR, MINUTE
-from casestudies.base.jit import cached_jit
+from casestudies.base.jit import call_compiled
 from casestudies.jobs.table import Integers
 
 
@@ -39,13 +37,10 @@ def take_seats(arrive: Integers, leave: Integers, seats: int, preference: float,
     """Each visitor's seat, or -1 if the room is full. A `preference` above 1 favours the first free seats."""
     order = np.argsort(arrive, kind="stable")
     taken = np.empty(len(order), np.int64)
-    taken[order] = _compiled_seating()(arrive[order], leave[order], rng.random(len(order)) ** preference, seats)
+    taken[order] = call_compiled(
+        _seat_in_turn, arrive[order], leave[order], rng.random(len(order)) ** preference, seats
+    )
     return taken
-
-
-@cache
-def _compiled_seating() -> Callable[..., Integers]:
-    return cached_jit(_seat_in_turn)
 
 
 def _seat_in_turn(arrive: Integers, leave: Integers, random_number: Any, seats: int) -> Integers:

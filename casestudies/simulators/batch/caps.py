@@ -87,12 +87,6 @@ class LimitsState(NamedTuple):
         if self.user[job] != NONE:
             self.turns[self.user[job]]["considered"] += 1
 
-    def by_job(self) -> list[np.ndarray]:
-        return [self.next_in_line]
-
-    def in_use(self) -> list[np.ndarray]:
-        return [self.turns, self.running, self.promoted[: self.promoted[0] + 1]]
-
 
 @inlined
 def _count(limits: LimitsState, s: BatchState, job: int, sign: int) -> None:

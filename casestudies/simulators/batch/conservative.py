@@ -55,12 +55,6 @@ class ConservativeRule(NamedTuple):
     def forget_plan(self, s: BatchState) -> None:
         self.flags["is_stale"] = True
 
-    def by_job(self) -> list[np.ndarray]:
-        return [self.promises]
-
-    def in_use(self) -> list[np.ndarray]:
-        return [self.flags, self.plan.used, self.plan.steps[: self.plan.used[0]]]
-
 
 def new_conservative(job_count: int) -> ConservativeRule:
     flags = np.array((True, False), record("is_stale is_loosened"))

@@ -32,9 +32,6 @@ class EasyRule(NamedTuple):
         if len(self.latest_starts):
             self.latest_starts[job] = NONE  # If it is killed, it gets a new one.
 
-    def by_job(self) -> list[np.ndarray]:
-        return [self.latest_starts]
-
 
 @merged
 def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:

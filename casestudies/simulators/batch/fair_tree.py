@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from casestudies.base.jit import call_compiled
 from casestudies.errors import InputError, require_whole
-from casestudies.simulators.compiling import compiled, kernel
+from casestudies.simulators.compiling import kernel
 
 ROOT = "root"
 # A user or an account in Slurm's tree. Siblings are neighbours, and come after their parent.
@@ -72,7 +73,7 @@ def fair_tree(associations: Sequence[Account | User]) -> pd.DataFrame:
     """What `sshare` would show: each one's `usage`, `level_fs` and, for a user, `fair_share`."""
     tree = AccountTree(associations)
     records = tree.records()
-    compiled(rank_users)(records)
+    call_compiled(rank_users, records)
     return tree.table(records)
 
 

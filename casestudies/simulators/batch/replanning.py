@@ -66,9 +66,6 @@ class ReplanningRule(NamedTuple):
         if record["place"] == _IN_STANDING:
             self.counts["standing_free"] += record["cores"]
 
-    def in_use(self) -> list[np.ndarray]:
-        return [self.counts]
-
 
 def new_replanning(setting: Setting, cycle_seconds: int) -> ReplanningRule:
     jobs, state, machine, _ = setting

@@ -26,7 +26,7 @@ from casestudies.simulators.batch.own_rules import PythonParts
 from casestudies.simulators.batch.policy import AnyPolicy, Policy, as_policy
 from casestudies.simulators.batch.priority import DayNight, Priority
 from casestudies.simulators.batch.queue import enqueue, new_queue
-from casestudies.simulators.batch.usage import MultifactorState
+from casestudies.simulators.batch.usage import MultifactorState, refresh
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import distinct_rows, jobs_to_replay, progress_bar
 from casestudies.simulators.site_rules import sites_nodes, sites_policy
@@ -241,7 +241,7 @@ class Simulation:
     def _refreshed_tree(self) -> AccountTree:
         if self._tree is None:
             raise InputError("fair shares and priorities need the priority Multifactor()")
-        self._engine.call(MultifactorState.refresh, self._last_second, part=self._priority)
+        self._engine.call(refresh, self._last_second, part=self._priority)
         return self._tree
 
     @property

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.loop import start
@@ -58,9 +56,6 @@ class SlurmRule(NamedTuple):
             clock["wake"] = min(clock["wake"], round_up(now + 1, self.sched_interval))
             if self.bf_interval > 0:
                 clock["wake"] = min(clock["wake"], round_up(now + 1, self.bf_interval))
-
-    def in_use(self) -> list[np.ndarray]:
-        return [self.cycles["changes_seen"]]
 
 
 @inlined

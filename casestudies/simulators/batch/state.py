@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from casestudies.jobs.table import Integers
-from casestudies.simulators.compiling import record
 
 JOB = np.dtype(
     [
@@ -32,15 +31,34 @@ JOB = np.dtype(
 )
 BEHIND_HEAD = -2
 
-CLOCK = record(
-    # The calendar, which Python moves on. Every job must end by the `deadline`.
-    "is_day is_down capacity widest deadline users_back calendar_changed crashed "
-    # A pass is due at `wake`, event or not. `is_event` says whether more than a timer caused it.
-    "now wake pass_due is_event passes_left "
-    # `changes` goes up with everything that could alter a scheduler's mind, but time itself.
-    "free next_arrival arrived started changes "
-    # Whether Python is asked before each pass, and how many rows wait for it in `news` and `lost_runs`.
-    "asks_python news lost_runs"
+CLOCK = np.dtype(
+    [
+        # The calendar, which Python moves on.
+        ("is_day", "i8"),
+        ("is_down", "i8"),  # The whole machine is.
+        ("capacity", "i8"),  # In cores.
+        ("widest", "i8"),  # The largest job that has a place.
+        ("deadline", "i8"),  # Every job must end by then.
+        ("users_back", "i8"),  # When users next see that a job has ended.
+        ("calendar_changed", "i8"),
+        ("crashed", "i8"),  # The running jobs are lost.
+        # Passes.
+        ("now", "i8"),
+        ("wake", "i8"),  # A pass is due then, event or not.
+        ("pass_due", "i8"),
+        ("is_event", "i8"),  # More than a timer caused this pass.
+        ("passes_left", "i8"),  # Until the loop returns to Python.
+        # Counts.
+        ("free", "i8"),  # Cores.
+        ("next_arrival", "i8"),  # A position in `arrivals`.
+        ("arrived", "i8"),
+        ("started", "i8"),
+        ("changes", "i8"),  # Goes up with everything that could alter a scheduler's mind, but time itself.
+        # The exchange with Python.
+        ("asks_python", "i8"),  # Before each pass.
+        ("news", "i8"),  # Rows that wait for it in `news`,
+        ("lost_runs", "i8"),  # and in `lost_runs`.
+    ]
 )
 ENDED, QUEUED, OUTLIVED = range(3)  # The kinds of news. The last is of a job that runs past its estimate.
 

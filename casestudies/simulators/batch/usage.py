@@ -55,13 +55,11 @@ class MultifactorState(NamedTuple):
         seconds = s.clock["now"] - max(s.jobs[job]["start"], self.periods["calculated"])
         self.tree[self.association[job]]["ended_usage"] += self.billing[job] * (seconds * self.decay ** float(seconds))
 
-    def refresh(self, s: BatchState, time: int) -> None:
-        """Bring usage and ranks up to a time. The loop leaves the ranks be while no job could start."""
-        _end_periods(self, s, time)
-        rank_users(self.tree)
 
-    def in_use(self) -> list[np.ndarray]:
-        return [self.periods, self.tree]
+def refresh(factors: MultifactorState, s: BatchState, time: int) -> None:
+    """Bring usage and ranks up to a time. The loop leaves the ranks be while no job could start."""
+    _end_periods(factors, s, time)
+    rank_users(factors.tree)
 
 
 @inlined

@@ -73,7 +73,7 @@ def change_waiting(s: DispatchState, member: int, jobs: int) -> None:
     account = s.accounts[member]
     had_any = account["waiting"] > 0
     account["waiting"] += jobs
-    s.accounts[account["project"]]["waiting"] += (account["waiting"] > 0) - had_any
+    s.accounts[account["project"]]["waiting"] += int(account["waiting"] > 0) - int(had_any)
 
 
 @kernel

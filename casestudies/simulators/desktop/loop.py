@@ -1,7 +1,5 @@
 """The event loop. Within one second: the kinds of event in their order, then jobs start, then sleep is planned."""
 
-import numba
-
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
 from casestudies.simulators.desktop.state import (
     ABANDONED,
@@ -104,7 +102,7 @@ def _log_in(s: DesktopState, login: int) -> None:
 
 @merged
 def _log_out(s: DesktopState, login: int) -> None:
-    seat = numba.int64(s.seats[login])
+    seat = int(s.seats[login])
     if s.computers[seat]["reboots_at_logout"]:
         _begin_reboot(s, seat)
     else:

@@ -94,10 +94,6 @@ class NodeCapacity(NamedTuple):
             self.nodes.pieces.resize(2 * len(self.nodes.pieces), refcheck=False)
         return bool(is_full)
 
-    def in_use(self) -> list[np.ndarray]:
-        nodes = self.nodes
-        return [nodes.free, nodes.has_free_cores, nodes.idle, nodes.pieces_used, nodes.up, nodes.open, nodes.closes]
-
 
 def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCapacity:
     """The capacity with all nodes idle. It also gives each job its rank."""

@@ -41,7 +41,7 @@ def fits_now(nodes: NodeState, s: BatchState, job: int, counts_whole: bool) -> b
     if counts_whole and example != NONE and shape["gpus"] == 0:
         search["whole_offer"] = offer_of(nodes, shape, cores, example, nodes.sizes)
     whole, idle, allowed, offering = nodes.whole, nodes.idle, nodes.allowed, nodes.offering
-    count, all_or_none = 0, -(search["whole_offer"] > 0)
+    count, all_or_none = 0, -int(search["whole_offer"] > 0)
     for word in range(len(allowed)):
         offering[word] = whole[word] = allowed[word] & idle[word] & all_or_none
         count += count_bits(whole[word])

@@ -71,7 +71,7 @@ def has(nodes: Integers, node: int) -> bool:
 
 @inlined
 def put(nodes: Integers, node: int, is_member: bool) -> None:
-    nodes[node >> 6] = nodes[node >> 6] & ~(1 << (node & 63)) | (np.int64(is_member) << (node & 63))
+    nodes[node >> 6] = nodes[node >> 6] & ~(np.int64(1) << (node & 63)) | (np.int64(is_member) << (node & 63))
 
 
 def as_set(is_member: np.ndarray) -> Integers:
