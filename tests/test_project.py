@@ -196,7 +196,7 @@ def test_a_read_only_install_compiles_and_caches_where_it_can(home_is_writable, 
     jobs = "c.job_table({'submit': [0, 0], 'runtime': 5, 'cores': 1}, cores=1)"
     script = f"import casestudies as c; print(c.simulate({jobs}, 'fcfs').end[1])"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).strip() == b"10"
-    assert bool(list(tmp_path.rglob("*.nbi"))) == home_is_writable
+    assert bool(list(tmp_path.rglob("*.code"))) == home_is_writable
 
 
 @pytest.mark.slow
@@ -205,12 +205,10 @@ def test_a_read_only_install_uses_what_its_owner_compiled(tmp_path):
     environment = {"HOME": str(tmp_path / "home"), "PATH": ""}
     jobs = "c.job_table({'submit': [0, 0], 'runtime': 5, 'cores': 1}, cores=1)"
     script = f"import casestudies as c; print(c.simulate({jobs}, 'easy').end[1])"
-    # Permissions wouldn't stop root, so numba is told to keep to the user's cache, as it does by itself when refused.
-    for who in ({}, {"NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator"}):
-        output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment | who)
+    # Permissions wouldn't stop root, so the second user is told that nothing is writable, and has no compiler.
+    for who in ("", "import numba, os; os.access = lambda *_: False; numba.njit = None; "):
+        output = subprocess.check_output([sys.executable, "-c", who + script], cwd=tmp_path, env=environment)
         assert output.strip() == b"10"
-    assert list((tmp_path / "home").rglob("*.lock"))
-    assert not list((tmp_path / "home").rglob("*.nbc"))
 
 
 def test_the_reference_is_up_to_date():

@@ -378,11 +378,11 @@ def test_nothing_is_left_to_compile_after_the_command(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache := tmp_path / "compiled"))
     result = run_in_new_process("compile", cwd=notebooks)
     assert (result.returncode, "for you alone" in result.stdout) == (0, True), result.stderr
-    compiled = set(cache.rglob("*.nbc"))
+    compiled = set(cache.rglob("*.code"))
     Execution(nbformat.read(notebooks / "primer.ipynb", 4), "primer", {}).run()
     assert run_in_new_process("simulate", SAMPLE, "--policy", "conservative", "--cores", 8).returncode == 0
     assert compiled
-    assert set(cache.rglob("*.nbc")) == compiled
+    assert set(cache.rglob("*.code")) == compiled
 
 
 @pytest.mark.slow
