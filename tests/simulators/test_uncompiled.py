@@ -41,7 +41,7 @@ def results():
             found[f"{name} on {len(cluster.names)} nodes"] = [schedule.start.tolist(), schedule.node_list.tolist()]
     found["fair tree"] = fair_tree([User("a", usage=2), User("b"), User("c", usage=1)]).fair_share.tolist()
     pool = newcastle_site(days=1).pool(np.random.default_rng(0))
-    found["desktop"] = simulate_pool(pool.replace(logins=pool.logins[:200], jobs=pool.jobs[:200])).totals.to_json()
+    found["desktop"] = str(simulate_pool(pool.replace(logins=pool.logins[:200], jobs=pool.jobs[:200])).summary())
     return found
 
 
@@ -65,7 +65,7 @@ def test_a_misspelled_hook_is_refused():
         def note_strat(self, s, job):
             pass
 
-    with pytest.raises(InputError, match="hook of Misspelled 'note_strat'. Did you mean 'note_start'"):
+    with pytest.raises(InputError, match=r"hook of Misspelled 'note_strat'. Did you mean 'note_start'"):
         simulate(random_jobs(), rule_with(Misspelled()))
 
 

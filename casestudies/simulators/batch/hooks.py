@@ -7,7 +7,6 @@ Any other method that takes `s` is refused, since nothing would call it.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from inspect import isfunction, signature
 from typing import Any
 
@@ -64,7 +63,6 @@ count_stop = _hook("count_stop")  # (job)
 count_requeue = _hook("count_requeue")  # (job)
 
 
-@cache
 def _hooks_of(kind: type) -> dict[int, Callable[..., Any]]:
     methods = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
     for name, method in methods.items():
