@@ -8,6 +8,28 @@ from numbers import Integral, Real
 from traceback import walk_tb
 from typing import Any
 
+# The largest size that an option, a notebook's parameter or an argument of each name may have. See docs/commands.md.
+LIMITS = {
+    "blocks": 1000,
+    "chains": 1000,
+    "count": 100_000_000,
+    "days": 3660,
+    "extension_moments": 10_000,
+    "generated_moments": 10_000,
+    "jobs_in_flight": 10_000,
+    "length": 1000,
+    "load": 100,
+    "longest_hours": 10_000,
+    "members": 10_000,
+    "moments": 10_000,
+    "most_tasks": 5000,
+    "replications": 10_000,
+    "resamples": 10_000,
+    "task_minutes": 525_600,
+    "weeks": 520,
+    "workers": 1024,
+}
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause, and commands show it without a traceback."""
@@ -34,7 +56,13 @@ def require_whole(name: str, value: Any, minimum: int = 1) -> int:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     if int(value) > 10**15:
         raise InputError(f"{name} is too large: {value}")
+    require_within_limit(name, value)
     return int(value)
+
+
+def require_within_limit(name: str, value: Any) -> None:
+    if isinstance(value, Real) and name in LIMITS and not value <= LIMITS[name]:
+        raise InputError(f"{name} can be at most {LIMITS[name]:,}, not {value}")
 
 
 def require_positive(name: str, value: Any, at_most: float = math.inf) -> float:
@@ -43,6 +71,7 @@ def require_positive(name: str, value: Any, at_most: float = math.inf) -> float:
     if not (math.isfinite(number) and 0 < number <= at_most):
         limit = f" and at most {at_most:g}" if math.isfinite(at_most) else ""
         raise InputError(f"{name} must be a number above 0{limit}, not {value!r}")
+    require_within_limit(name, value)
     return number
 
 

@@ -13,7 +13,7 @@ import typer
 
 from casestudies import __version__
 from casestudies.base import changes
-from casestudies.errors import InputError, NotebookFailed, printable, unknown
+from casestudies.errors import InputError, NotebookFailed, printable, require_whole, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -215,6 +215,7 @@ def fit(
     from casestudies.commands.fitting import fit_files, fit_totals, fits_as_text, save_fit_figures
     from casestudies.estimators.fits import fit_quantity
 
+    require_whole("resamples", resamples, minimum=0)
     if screen and censor:
         raise InputError("fitter can't take values that were cut off, so give either --screen or --censor")
     if out is not None:
@@ -431,5 +432,7 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments)
     except (InputError, NotebookFailed) as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: there is too little memory for a run of this size")
     except OSError as error:
         sys.exit(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from casestudies.errors import InputError, unknown
+from casestudies.errors import InputError, require_within_limit, unknown
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -38,10 +38,14 @@ def typed_parameters(texts: Mapping[str, str], defaults: dict[str, dict[str, Any
     for name in texts:
         if name not in known:
             raise unknown("parameter", name, known)
-    return {
+    typed = {
         notebook: {name: _typed(name, text, own[name]) for name, text in texts.items() if name in own}
         for notebook, own in defaults.items()
     }
+    for given in typed.values():
+        for name, value in given.items():
+            require_within_limit(name, value)
+    return typed
 
 
 def _typed(name: str, text: str, default: Any) -> Any:

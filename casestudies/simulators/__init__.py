@@ -23,7 +23,7 @@ from casestudies.simulators.batch.machine import (
     StandingReservation,
 )
 from casestudies.simulators.batch.multifactor import Multifactor
-from casestudies.simulators.batch.own_rules import Predictor, RecentRuntimes, Scheduler
+from casestudies.simulators.batch.own_rules import Manual, Predictor, RecentRuntimes, Scheduler
 from casestudies.simulators.batch.policy import Policy
 from casestudies.simulators.batch.priority import BigFirst, DayNight, SubmitOrder
 from casestudies.simulators.batch.simulation import Simulation
@@ -46,6 +46,7 @@ __all__ = [
     "FirstFit",
     "Limits",
     "Machine",
+    "Manual",
     "Multifactor",
     "Nodes",
     "Outage",

@@ -12,7 +12,7 @@ from casestudies.base.notes import Note, is_kind
 from casestudies.base.sweeps import Workers, sweep
 from casestudies.cluster import cluster_of
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.estimators.intervals import jackknife, jackknife_sums
+from casestudies.estimators.intervals import Interval, jackknife, jackknife_sums
 from casestudies.estimators.usage import utilization
 from casestudies.estimators.waits import bounded_slowdown
 from casestudies.logs import read_log
@@ -35,7 +35,7 @@ def compare_policies(
     `logs` are job tables, files or archive names: one, a list, or a mapping by name. `options` go to `simulate`. A row
     has the `log`, `policy`, `measure`, its `value`, and its `change` from the baseline with a 95% interval from `low`
     to `high`. Waits come in spells, so the interval is the jackknife's over `blocks` stretches of submissions, each
-    left out of both schedules at once. The replays' notes are in `attrs`. See docs/own-schedulers.md.
+    left out of both schedules at once. The replays' notes are in `attrs`. See docs/extending.md.
     """
     require_whole("blocks", blocks, minimum=2)
     logs = _by_name([logs] if isinstance(logs, str | Path | pd.DataFrame) else logs, "log")
@@ -66,7 +66,8 @@ def compare_policies(
         if run.has_limits != first.has_limits:
             raise InputError(f"only one of {run.policy} and {baseline} can follow the site's limits on {run.log}")
         for measure, values in run.measures.items():
-            rows.append((run.log, run.policy, measure, values[0], *jackknife(values - first.measures[measure])))
+            changes = np.atleast_2d(values - first.measures[measure])
+            rows.append((run.log, run.policy, measure, values.flat[0], *_narrowest_interval(changes)))
     table = pd.DataFrame(rows, columns=["log", "policy", "measure", "value", "change", "low", "high"])
     table.attrs["notes"] = [
         Note("of_replay", "{log}, {policy}: {note}", log=run.log, policy=run.policy, note=note)
@@ -74,6 +75,13 @@ def compare_policies(
         for note in run.notes
     ]
     return table
+
+
+def _narrowest_interval(changes: np.ndarray) -> Interval:
+    """Each row is a change on the whole log, and then without each block of one way of cutting it."""
+    if changes.shape[1] == 1:  # No resampling can tell how far an extreme might go.
+        return Interval(float(changes[0, 0]), np.nan, np.nan)
+    return min(map(jackknife, changes), key=lambda interval: interval.high - interval.low)
 
 
 def _by_name(things: Any, kind: str) -> dict[str, Any]:
@@ -103,22 +111,35 @@ def _measured(
     block = np.argsort(np.argsort(jobs.submit.to_numpy(), kind="stable")) * blocks // len(jobs)
     slowdown, user = bounded_slowdown(jobs).to_numpy(), jobs.user.cat.codes.to_numpy(np.int64) + 1
 
-    edges = np.unique(np.linspace(log.submit.min(), log.submit.max() + 1, blocks + 1).astype(np.int64))
-    windows, users = utilization(jobs, edges), user.max() + 1
-    used, available = (
-        jackknife_sums(windows[name], np.arange(len(windows)), blocks)
-        for name in ("used_core_seconds", "available_core_seconds")
-    )
+    waits, users = jobs.wait.to_numpy(float), user.max() + 1
     sums = partial(jackknife_sums, block=block, blocks=blocks)
     with np.errstate(invalid="ignore", divide="ignore"):
         by_user = (sums(slowdown, group=user, groups=users) / sums(None, group=user, groups=users))[:, 1:]
         jain = np.nansum(by_user, axis=1) ** 2 / np.nansum(by_user**2, axis=1) / np.isfinite(by_user).sum(axis=1)
         measures = {
-            "mean_wait_seconds": sums(jobs.wait.to_numpy(float)) / sums(None),
-            "mean_bounded_slowdown": sums(slowdown) / sums(None),
-            "utilization": used / available,
+            "mean_wait_seconds": (sums(waits) / sums(None)).ravel(),
+            "p99_wait_seconds": np.array([np.quantile(waits[block != out], 0.99) for out in range(-1, blocks)]),
+            "longest_wait_seconds": waits.max(keepdims=True),
+            "mean_bounded_slowdown": (sums(slowdown) / sums(None)).ravel(),
+            "utilization": _utilizations(jobs, log.submit, blocks),
             "fairness": jain,
         }
-    notes, measures = Metadata(schedule).notes, {name: values.ravel() for name, values in measures.items()}
+    notes = Metadata(schedule).notes
     has_limits = not any(is_kind(note, WITHOUT_LIMITS.kind) for note in notes)
     yield {"jobs": len(jobs), "measures": measures, "notes": notes, "has_limits": has_limits}
+
+
+def _utilizations(jobs: pd.DataFrame, submit: pd.Series, blocks: int) -> np.ndarray:
+    """Two rows: a block's work is what ran in it, or what was submitted in it.
+
+    Each overstates the noise in one case. By the first, work that was only put off for a while looks like two large
+    differences. By the second, a policy that falls steadily behind seems to lose everything in the last few blocks.
+    """
+    edges = np.unique(np.linspace(submit.min(), submit.max() + 1, blocks + 1).astype(np.int64))
+    windows = utilization(jobs, edges)
+    start, end = (jobs[name].to_numpy(np.int64).clip(max=edges[-1]) for name in ("start", "end"))
+    submitted_in = (np.searchsorted(edges, jobs.submit, "right") - 1).clip(max=len(windows) - 1)
+    ran = jackknife_sums(windows.used_core_seconds, np.arange(len(windows)), blocks)
+    submitted = jackknife_sums(jobs.cores.to_numpy(float) * (end - start), submitted_in, blocks)
+    available = jackknife_sums(windows.available_core_seconds, np.arange(len(windows)), blocks)
+    return (np.hstack([ran, submitted]) / available).T

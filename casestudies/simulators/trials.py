@@ -141,7 +141,7 @@ class Trials:
 
     def _go_on(self, until: int) -> bool:
         """Make a few passes, and say whether more are due before `until`."""
-        goes_on = self._replay.step(until, _PASSES_PER_LOOK)
+        goes_on = self._replay.make_passes(until, _PASSES_PER_LOOK)
         # A rough fit to the archive's logs. A very long queue costs more than in proportion.
         waiting = self._replay.waiting_jobs
         self.effort += _PASSES_PER_LOOK * (0.6 + len(self._replay.tree) / 700 + waiting / 50 + (waiting / 400) ** 2)
@@ -212,14 +212,14 @@ class _Rehearsal(Simulation):
         """Its row there."""
         return self._priority.association[self._first]
 
-    def step(self, until: int, passes: int) -> bool:
+    def make_passes(self, until: int, passes: int) -> bool:
         """Make up to so many passes, and say whether more may be due before `until`."""
         if self._conditions is None:
             self._turn_calendar()
         return self._go_on(until, passes)
 
     def save(self, moment: int) -> None:
-        """At a moment that `step` has reached."""
+        """At a moment that `make_passes` has reached."""
         s, counts, self._moment = self._state, self._state.queue.counts, moment
         self._engine.call(refresh, moment, part=self._priority)
         self._arrived = int(s.clock["next_arrival"])

@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from casestudies.cluster import Cluster
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.schema import OUTCOME_COLUMNS
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.hooks import Engine
-from casestudies.simulators.batch.loop import move_expected_end, start
+from casestudies.simulators.batch.loop import move_expected_end, requeue, start
+from casestudies.simulators.batch.machine import Setting
+from casestudies.simulators.batch.nodes.state import as_set
+from casestudies.simulators.batch.nodes.tables import free_table
 from casestudies.simulators.batch.queue import job_in, next_waiting, put_in_order
 from casestudies.simulators.batch.state import ENDED, OUTLIVED, QUEUED, BatchState
 from casestudies.simulators.compiling import NONE
@@ -58,7 +62,7 @@ class Run(NamedTuple):
 
 
 class Scheduler:
-    """Subclass this and write `schedule`. It takes the place of a backfilling rule. See docs/own-schedulers.md."""
+    """Subclass this and write `schedule`. It takes the place of a backfilling rule. See docs/extending.md."""
 
     def schedule(self, moment: "Moment") -> Iterable[Job] | None:
         """Return or yield the jobs to start now. This is called after each second's events, while any job waits."""
@@ -66,6 +70,13 @@ class Scheduler:
 
     def completed(self, job: Job, runtime: int) -> None:
         """Hear that a job has ended."""
+
+
+class Manual(Scheduler):
+    """Starts nothing, and leaves every decision to the caller of `Simulation.step`."""
+
+    def schedule(self, moment: "Moment") -> None:
+        pass
 
 
 class Predictor:
@@ -148,13 +159,12 @@ def _fault(error: Exception, given: str) -> str:
 
 
 class Moment:
-    """What a `Scheduler` sees. A job that it yields starts at once, so `free_cores`, `running` and `fits` follow."""
+    """What a `Scheduler` sees. A job starts or stops at once, and all that is here follows."""
 
     def __init__(self, parts: "PythonParts", engine: Engine) -> None:
-        self._parts, self._engine, self._state = parts, engine, parts.state
+        self._parts, self._engine, self._state, self._pass = parts, engine, parts.state, parts.open_pass
         self.now = int(parts.state.clock["now"])
-        rows = parts.state.news[: engine.call(_list_waiting), 1].tolist()
-        self.waiting: list[Job] = [parts.job(row) for row in rows]  # In priority order, without those held back.
+        self.waiting = self._listed()  # In priority order, without those held back.
 
     @property
     def free_cores(self) -> int:
@@ -169,18 +179,67 @@ class Moment:
     @property
     def free_nodes(self) -> pd.DataFrame:
         """By name, the free `cores`, `memory_mb` and `gpus` of each node that is up."""
-        if self._parts.free_nodes is None:
-            raise InputError("this machine is described by its cores alone, so it has no free_nodes")
-        return self._parts.free_nodes()
+        return free_table(self._parts.capacity, self._cluster)
 
-    def fits(self, job: Job) -> bool:
-        """Whether a waiting job could start now."""
-        return self._engine.call(_try_job, self._parts.row_of(job), False) == _FITS
+    def fits(self, job: Job, nodes: str | Iterable[str] | None = None) -> bool:
+        """Whether a waiting job could start now: anywhere, or on some of these nodes."""
+        return self._try(job, nodes, starts=False) == _FITS
+
+    def start(self, job: Job, nodes: str | Iterable[str] | None = None) -> None:
+        """Start a waiting job, as yielding it does. With `nodes`, it gets what it needs from among those."""
+        if (outcome := self._try(job, nodes, starts=True)) != _FITS:
+            why = {
+                _NOT_WAITING: "it has started already",
+                _HELD: "a limit or an announced outage holds it back",
+                _NO_ROOM: f"it needs {job.cores} cores and only {self.free_cores} are free"
+                if job.cores > self.free_cores
+                else "the free cores aren't in a place that suits it; ask moment.fits(job) first",
+            }
+            raise InputError(f"{self._parts.scheduler_name} can't start job {job.job_id} at {self.now}: {why[outcome]}")
+        self.waiting = [other for other in self.waiting if other is not job]  # A loop over the old list can go on.
+
+    def preempt(self, job: Job) -> None:
+        """Kill a running job. It loses its work, and gets its old place in the queue."""
+        row = self._parts.row_of(job)
+        record = self._state.jobs[row]
+        # The engine keeps room for each job to start and be killed only once in a pass.
+        if not 0 <= record["start"] < self.now < record["end"]:
+            why = "it has only just started" if record["start"] == self.now else "it isn't running"
+            raise InputError(f"{self._parts.scheduler_name} can't pre-empt job {job.job_id} at {self.now}: {why}")
+        self._call(requeue, row)
+        self.waiting = self._listed()
 
     def wake_at(self, time: int) -> None:
         """Ask to be called at that time, unless something happens before."""
         time = require_whole("the time of wake_at", time, minimum=self.now + 1)
         self._state.clock["wake"] = min(time, self._state.clock["wake"])
+
+    @property
+    def _cluster(self) -> Cluster:
+        if self._parts.cluster is None:
+            raise InputError("this machine is described by its cores alone, so it has no nodes")
+        return self._parts.cluster
+
+    def _call(self, function: Callable[..., Any], *numbers: int) -> Any:
+        if self._pass is not self._parts.open_pass:
+            raise InputError(f"the moment {self.now} is over; use the latest one")
+        return self._engine.call(function, *numbers)
+
+    def _listed(self) -> list[Job]:
+        first, count = int(self._state.clock["news"]), self._call(_list_waiting)
+        return [self._parts.job(row) for row in self._state.news[first : first + count, 1].tolist()]
+
+    def _try(self, job: Job, nodes: str | Iterable[str] | None, starts: bool) -> int:
+        if nodes is None:
+            return self._call(_try_job, self._parts.row_of(job), starts)
+        is_chosen = np.zeros(len(self._cluster.names), bool)
+        is_chosen[self._cluster.rows_of(nodes if isinstance(nodes, str) else ",".join(nodes))] = True
+        state = self._parts.capacity.nodes
+        state.open[:] = state.up & as_set(is_chosen)
+        try:
+            return self._try(job, None, starts)
+        finally:
+            state.open[:] = state.up
 
 
 class OwnRules(NamedTuple):
@@ -195,11 +254,11 @@ class OwnRules(NamedTuple):
 class PythonParts:
     """Carries out a policy's own rules. The loop stops for them before each pass."""
 
-    def __init__(
-        self, jobs: pd.DataFrame, state: BatchState, rules: OwnRules, keys: np.ndarray, free_nodes: Any
-    ) -> None:
-        """`keys` are the rule's, for its backfill order. `free_nodes` gives that table, if the machine has nodes."""
-        self.state, self._rules, self._keys, self.free_nodes = state, rules, keys, free_nodes
+    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray) -> None:
+        """`keys` are the rule's, for its backfill order."""
+        jobs, self.state, self._rules, self._keys = setting.jobs, setting.state, rules, keys
+        self.capacity, self.cluster = setting.capacity, setting.machine.cluster
+        self.open_pass: object = None  # From a scheduler's pass until the run goes on, a token that its moments share.
         self.columns = {name: values.tolist() for name, values in jobs.items() if name not in _HIDDEN_COLUMNS}
         self._jobs: dict[int, Job] = {}  # Those that wait or run.
         if "estimate" in jobs:
@@ -215,8 +274,8 @@ class PythonParts:
 
     def row_of(self, job: Any) -> int:
         if not isinstance(job, Job) or self._jobs.get(getattr(job, "_row", NONE)) is not job:
-            what = f"job {job.job_id}, which isn't waiting" if isinstance(job, Job) else repr(job)[:80]
-            raise InputError(f"{self._scheduler_name} chose {what}; it must choose among moment.waiting")
+            what = f"job {job.job_id}, which is neither waiting nor running" if isinstance(job, Job) else repr(job)[:80]
+            raise InputError(f"{self.scheduler_name} chose {what}; it must choose among moment.waiting")
         return job._row
 
     def before_pass(self, engine: Engine) -> None:
@@ -242,12 +301,12 @@ class PythonParts:
             moment = Moment(self, engine)
             for job in filter(moment.fits, moment.waiting):
                 raise InputError(
-                    f"{self._scheduler_name} never started job {job.job_id}, though it fits and nothing more will "
+                    f"{self.scheduler_name} never started job {job.job_id}, though it fits and nothing more will "
                     "happen. Is `return` or `yield` missing? To be called again later, use moment.wake_at(time)"
                 )
 
     @property
-    def _scheduler_name(self) -> str:
+    def scheduler_name(self) -> str:
         return f"the scheduler {type(self._rules.scheduler).__name__}"
 
     def _rate(self, rule: Any, role: str, now: int) -> tuple[Integers, list[float]]:
@@ -278,37 +337,26 @@ class PythonParts:
             engine.call(move_expected_end, row, now - seconds_run + job.estimate)
 
     def _schedule(self, engine: Engine) -> None:
+        self.open_pass = object()
         moment = Moment(self, engine)
         try:
             chosen = self._rules.scheduler.schedule(moment) if moment.waiting else None
             if isinstance(chosen, Job):
                 chosen = [chosen]
             for job in chosen or ():
-                self._start(engine, moment, job)
+                moment.start(job)
         except InputError:
             raise
         except Exception as error:
-            raise InputError(f"{self._scheduler_name} {_fault(error, f'the moment {moment.now}')}") from error
-
-    def _start(self, engine: Engine, moment: Moment, job: Job) -> None:
-        if (outcome := engine.call(_try_job, self.row_of(job), True)) == _FITS:
-            return
-        why = {
-            _NOT_WAITING: "it has started already",
-            _HELD: "a limit or an announced outage holds it back",
-            _NO_ROOM: f"it needs {job.cores} cores and only {moment.free_cores} are free"
-            if job.cores > moment.free_cores
-            else "the free cores aren't in a place that suits it; ask moment.fits(job) first",
-        }
-        raise InputError(f"{self._scheduler_name} can't start job {job.job_id} at {moment.now}: {why[outcome]}")
+            raise InputError(f"{self.scheduler_name} {_fault(error, f'the moment {moment.now}')}") from error
 
 
 def _list_waiting(s: BatchState) -> int:
-    """Into the news, which Python has read by now."""
+    """Into the unused rows of the news."""
     put_in_order(s)
     count, slot = 0, next_waiting(s, 0)
     while slot != NONE:
-        s.news[count, 1] = job_in(s, slot)
+        s.news[s.clock["news"] + count, 1] = job_in(s, slot)
         count, slot = count + 1, next_waiting(s, slot + 1)
     return count
 

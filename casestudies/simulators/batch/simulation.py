@@ -1,7 +1,6 @@
 """Run the batch engine: in one go, or in stages that can be copied and given another policy."""
 
 import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,8 @@ from casestudies.simulators.batch.loop import ASKS_PYTHON, REACHED, advance
 from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Pool, Setting, as_machine
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.nodes.capacity import new_nodes
-from casestudies.simulators.batch.nodes.tables import free_table, placement_table
-from casestudies.simulators.batch.own_rules import PythonParts
+from casestudies.simulators.batch.nodes.tables import placement_table
+from casestudies.simulators.batch.own_rules import Moment, PythonParts
 from casestudies.simulators.batch.policy import AnyPolicy, Policy, as_policy
 from casestudies.simulators.batch.priority import DayNight, Priority
 from casestudies.simulators.batch.queue import enqueue, new_queue
@@ -76,6 +75,7 @@ class Simulation:
         self._priority: Any = None
         self._tree: AccountTree | None = None
         self._joined: Engine | None = None
+        self._python: PythonParts | None = None
         self._lost_runs: list[Integers] = []  # Rows of job, start, place and end.
         arrivals = self._state.arrivals
         self._reached = int(self._state.jobs["submit"][arrivals[0]]) if len(arrivals) else 0
@@ -87,6 +87,7 @@ class Simulation:
         """Schedule by another policy from now on. Running jobs go on; waiting jobs lose their reservations."""
         policy = as_policy(policy)
         self._check(policy)
+        self._close_pass()
         setting = Setting(self._jobs, self._state, self._machine, self._capacity)
         self._set_priority(policy.priority, setting)
         self._rules = [] if policy._has_own_scheduler else policy.backfilling._parts(setting)  # type: ignore[union-attr]
@@ -98,8 +99,7 @@ class Simulation:
         state.clock["asks_python"], state.clock["news"] = policy._has_python, 0
         if policy._has_python:
             keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
-            free = partial(free_table, self._capacity, self._machine.cluster) if self._machine.cluster else None
-            self._python = PythonParts(self._jobs, state, self.policy._own_rules, keys, free)
+            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys)
         if state.clock["arrived"]:
             is_idle = state.jobs["start"] == NONE
             state.jobs["score"], state.jobs["estimate"][is_idle] = 0, state.jobs["request"][is_idle]
@@ -125,6 +125,20 @@ class Simulation:
         self._until = None if until is None or self._until is None else self._reached
         return self
 
+    def step(self) -> Moment | None:
+        """Go on to the next moment at which a job waits, for the caller to decide. None once every job has ended.
+
+        The policy needs a `Scheduler`, which decides first. `Manual()` leaves everything to the caller.
+        """
+        if not (self._python and self.policy._has_own_scheduler):
+            raise InputError("step needs a Scheduler in Python, such as Manual(); other rules stop with run(until)")
+        while self._go_on(NEVER, _PASSES_PER_CALL):
+            if self._python.open_pass and (moment := Moment(self._python, self._engine)).waiting:
+                self._until = self._reached = moment.now + 1
+                return moment
+        self.run()
+        return None
+
     def copy(self) -> "Simulation":
         """An independent simulation in the same state."""
         unchanging = [
@@ -144,14 +158,15 @@ class Simulation:
 
     def schedule(self) -> pd.DataFrame:
         """The job table so far. A running job has the end that it is heading for; a waiting job has no start."""
-        return schedule_table(self._jobs, self._state.jobs, self._lost_runs, self._machine, self._capacity, self._until)
+        lost_runs = self._collect_lost_runs()
+        return schedule_table(self._jobs, self._state.jobs, lost_runs, self._machine, self._capacity, self._until)
 
     def placements(self) -> pd.DataFrame:
         """A row for each node of each run so far: `job_id`, `node`, `start`, `end`, and the `cores`, `memory_mb` and
         `gpus` that it held there."""
         if not self._machine.cluster:
             raise InputError("placements are on nodes, so they need a Cluster as the machine")
-        rows, runs, _ = runs_so_far(self._state.jobs, self._lost_runs)
+        rows, runs, _ = runs_so_far(self._state.jobs, self._collect_lost_runs())
         return placement_table(self._capacity, self._machine.cluster, self._jobs.job_id.array[rows], runs)
 
     def fair_shares(self) -> pd.DataFrame:
@@ -179,20 +194,30 @@ class Simulation:
     def _go_on(self, stop: int, passes: int) -> bool:
         """Make up to so many passes, and say whether more may be due before `stop`."""
         clock = self._state.clock
+        self._close_pass()
         if self._machine.cluster and self._capacity.grow_if_full():
             self._joined = None
         clock["passes_left"] = passes
         outcome = self._engine.call(advance, min(stop, self._next_change))
         if outcome == ASKS_PYTHON and self._python:
             self._python.before_pass(self._engine)
-        if count := int(clock["lost_runs"]):
-            self._lost_runs.append(np.insert(self._state.lost_runs[:count], 3, clock["now"], axis=1))
-            clock["lost_runs"] = 0
+        self._collect_lost_runs()
         if outcome == REACHED:
             if self._next_change >= stop or self._is_over():
                 return False
             self._turn_calendar()
         return True
+
+    def _close_pass(self) -> None:
+        if self._python:
+            self._python.open_pass = None
+
+    def _collect_lost_runs(self) -> list[Integers]:
+        clock = self._state.clock
+        if count := int(clock["lost_runs"]):
+            self._lost_runs.append(np.insert(self._state.lost_runs[:count], 3, clock["now"], axis=1))
+            clock["lost_runs"] = 0
+        return self._lost_runs
 
     def _check(self, policy: Policy) -> None:
         rule, machine = policy.backfilling, self._machine
