@@ -82,7 +82,7 @@ def flood(count: int) -> pd.DataFrame:
 
 def main() -> None:
     print("| | jobs | CPU s | mean wait, h | peak GB so far |\n|:--|--:|--:|--:|--:|")
-    page = (Path(__file__).parents[1] / "docs" / "own-schedulers.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
     exec(re.findall(r"(?s)```python\n(from casestudies.*?)```", page)[0], documented := {})
     timed("KTH-SP2, EASY in Python", read_log("KTH-SP2"), documented["PlainEasy"]())
     for name, policy in {"slurm": "slurm", "slurm with weights": WEIGHED}.items():

@@ -8,6 +8,13 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if os.environ.get("NUMBA_DISABLE_JIT") == "1" and (
+        item.get_closest_marker("compiled") or "shared" in item.fixturenames
+    ):
+        pytest.skip("too large to run uncompiled")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):
     """No test sees the user's logs or cache, and none can reach the real archive."""

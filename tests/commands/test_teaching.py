@@ -19,6 +19,7 @@ from casestudies.commands.runner import STUDIES
 from casestudies.presentation import explore, outputs, self_check, teaching
 from casestudies.presentation.teaching import WrongAnswer
 from casestudies.simulators import Easy, Policy
+from casestudies.simulators.batch.hooks import NAMES
 
 # For each self-check in order, answers that a student might give: the wrong ones, then right ones by another method.
 ANSWERS = {
@@ -372,16 +373,16 @@ def test_the_student_form_runs_and_judges_answers(name, student_notebooks, tmp_p
 @pytest.mark.slow
 def test_nothing_is_left_to_compile_after_the_command(tmp_path, monkeypatch):
     notebooks = write_working_copy(tmp_path / "course")
-    for name in [*STUDIES, "project"]:
-        for path in notebooks.glob(f"{name}*.ipynb"):
-            path.unlink()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache := tmp_path / "compiled"))
     result = run_in_new_process("compile", cwd=notebooks)
     assert (result.returncode, "for you alone" in result.stdout) == (0, True), result.stderr
     compiled = set(cache.rglob("*.code"))
     Execution(nbformat.read(notebooks / "primer.ipynb", 4), "primer", {}).run()
     assert run_in_new_process("simulate", SAMPLE, "--policy", "conservative", "--cores", 8).returncode == 0
-    assert compiled
+    hooks = "|".join(NAMES)
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "casestudies" / "simulators" / "batch").rglob("*.py"))
+    names = [path.name.partition(".")[0] for path in compiled]
+    assert sorted(re.findall(rf"def ({hooks})\(self, s:", source)) == sorted(name for name in names if name in NAMES)
     assert set(cache.rglob("*.code")) == compiled
 
 

@@ -45,6 +45,7 @@ def results():
     return found
 
 
+@pytest.mark.compiled
 def test_every_simulator_gives_the_same_results():
     printed = subprocess.check_output([sys.executable, __file__], env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
     assert json.loads(printed) == results()

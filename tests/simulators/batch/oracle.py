@@ -267,7 +267,7 @@ class Oracle:
         if isinstance(rule, Dynamic) and head.promise is None:
             head.promise = self.reservation(head)[0] + rule.window_seconds
         for job in rest:
-            if self.is_over_cap(job):
+            if not self.places_now(job) or self.is_over_cap(job):
                 continue
             shadow, reserved = self.reservation(head)
             places, end = self.places_now(job, never_share=reserved), self.now + job.requested_time

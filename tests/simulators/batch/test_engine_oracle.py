@@ -1,6 +1,7 @@
 """The compiled engine against the slow one, on random workloads full of ties."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -32,9 +33,11 @@ from casestudies.simulators import (
     Strict,
     SubmitOrder,
 )
+from casestudies.simulators.lowering import IS_COMPILED
 
 TICK = 900
 CORES = 20
+COLUMNS = ["submit", "runtime", "requested_time", "cores", "user", "account", "on_demand"]
 
 
 def longest_wait_per_core(job, now):
@@ -87,6 +90,7 @@ def with_special_jobs(table, machine, seed):
     return table.assign(on_demand=on_demand), replace(machine, reservations=bookings)
 
 
+@cache
 def random_case(seed, placement):
     rng = np.random.default_rng(seed)
     count = 70
@@ -111,12 +115,12 @@ def random_case(seed, placement):
 
 @pytest.mark.parametrize(("policy", "placement"), CASES)
 def test_same_schedule_as_the_oracle(policy, placement):
-    for seed in range(12):
+    for seed in range(12) if IS_COMPILED else (3, 6):
         table, machine, office_hours = random_case(seed, placement)
         if isinstance(policy.backfilling, Replanning):
             table, machine = with_special_jobs(table, machine, seed)
-        columns = ["submit", "runtime", "requested_time", "cores", "user", "account", "on_demand"]
-        jobs = [Job(**row) for row in table[columns].to_dict("records")]
+        columns = {name: table[name].tolist() for name in COLUMNS}
+        jobs = [Job(**{name: columns[name][row] for name in COLUMNS}) for row in range(len(table))]
         for row in table[table.preceding_job.notna()].itertuples():
             jobs[row.Index].after, jobs[row.Index].think_time = jobs[int(row.preceding_job) - 1], row.think_time
         oracle = (ReplanningOracle if isinstance(policy.backfilling, Replanning) else Oracle)(
@@ -134,6 +138,7 @@ def test_same_schedule_as_the_oracle(policy, placement):
 
 
 @pytest.mark.parametrize(("policy", "placement"), CASES[::3] + CASES[1::7])
+@pytest.mark.compiled
 def test_stopping_copying_and_resuming_change_nothing(policy, placement):
     table, machine, office_hours = random_case(11, placement)
     whole = simulate(table, policy, machine=machine, office_hours=office_hours)

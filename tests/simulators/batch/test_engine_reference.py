@@ -50,6 +50,7 @@ def assert_within_noise(values, expected):
 
 @pytest.mark.parametrize(("cores", "load"), [(1, 0.5), (4, 0.7), (16, 0.8)])
 @pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
+@pytest.mark.compiled
 def test_erlang_c(cores, load, policy):
     offered = cores * load
     queueing = offered**cores / factorial(cores) / (1 - load)

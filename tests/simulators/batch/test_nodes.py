@@ -111,6 +111,7 @@ def test_jobs_that_ask_only_for_cores_start_as_in_the_reference_pool(shared, pol
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.compiled
 def test_easy_never_delays_the_first_job(seed):
     """With exact requests, the first that is blocked starts just when it would if no job came after it."""
     jobs = random_jobs(seed, 150).query("queue == 'main'").assign(requested_time=lambda jobs: jobs.runtime)

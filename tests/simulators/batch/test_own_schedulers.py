@@ -32,7 +32,7 @@ from casestudies.simulators import (
 from casestudies.workloads import poisson_jobs
 
 exec(
-    re.search(r"```python\n(.*?class PlainEasy.*?)```", (ROOT / "docs" / "own-schedulers.md").read_text("utf-8"), re.S)[
+    re.search(r"```python\n(.*?class PlainEasy.*?)```", (ROOT / "docs" / "extending.md").read_text("utf-8"), re.S)[
         1
     ].rpartition("```python\n")[2],
     documented := {},
@@ -221,9 +221,24 @@ def test_a_comparison_has_each_measure_and_pairs_it():
     by_user = bounded_slowdown(easy).groupby(easy.user).mean()
     assert table.value["a", "easy", "fairness"] == pytest.approx(by_user.sum() ** 2 / (by_user**2).sum() / 4)
     assert table.loc["b", "mine"].equals(table.loc["b", "easy"])
-    assert (table.loc["a", "fcfs"][["change", "low", "high"]] == 0).all(axis=None)
+    assert (table.loc["a", "fcfs"].drop("longest_wait_seconds")[["change", "low", "high"]] == 0).all(axis=None)
+    tail, longest = (table.loc["a", "easy", f"{name}_wait_seconds"] for name in ("p99", "longest"))
+    assert (tail.value, longest.value) == pytest.approx((easy.wait.quantile(0.99), easy.wait.max()))
+    assert longest.change == easy.wait.max() - fcfs.wait.max()
+    assert np.isnan([longest.low, longest.high]).all()
 
 
+@pytest.mark.compiled
+def test_work_that_is_only_put_off_is_no_change_in_utilization_but_falling_behind_is(kth):
+    def change(jobs):
+        return compare_policies(jobs, ["fcfs", "easy"]).set_index(["policy", "measure"]).loc["easy", "utilization"]
+
+    steady, overloaded = change(kth[0]), change(kth[0].assign(submit=kth[0].submit // 2))
+    assert -0.005 < steady.low <= 0 <= steady.high < 0.005
+    assert 0.1 < overloaded.low < overloaded.change < overloaded.high < overloaded.low + 0.15
+
+
+@pytest.mark.compiled
 def test_its_intervals_cover_the_true_change_about_as_often_as_they_claim():
     def change(seed, count):
         rng = np.random.default_rng(seed)

@@ -159,6 +159,7 @@ def test_the_fast_dispatcher_equals_the_literal_one(seeds):
     assert classes == {"shared", "buy-in", "public"}
 
 
+@pytest.mark.compiled
 def test_one_users_single_slots_are_the_mmc_queue():
     jobs = poisson_jobs(200_000, 4, 0.7, 600, np.random.default_rng(0))
     waits = simulate_nodes(jobs, [Node(1), Node(1), Node(2, "lab")]).wait

@@ -121,6 +121,7 @@ def test_the_papers_rules_in_python_give_the_compiled_result(seed):
     pd.testing.assert_frame_equal(compiled.history, asked.history)
 
 
+@pytest.mark.compiled
 def test_restarts_take_as_long_as_theory_says():
     """With interruptions at rate a, a job of length r that restarts from nothing takes (exp(a r) - 1) / a."""
     rng = np.random.default_rng(1)
@@ -131,6 +132,7 @@ def test_restarts_take_as_long_as_theory_says():
 
 
 @pytest.mark.parametrize("reboot", [RB1(), RB3()])
+@pytest.mark.compiled
 def test_figure_3_is_what_the_simulator_does_to_a_lone_job(reboot):
     logins = [(0, 9.5, 11), (0, 14, 14.25), (0, 38.5, 42.5), (0, 64, 65)]
     pool = pool_of("a", logins, days=4, computers={"opens": 8, "closes": 18}, retries=0, reboot_minutes=0)
