@@ -23,6 +23,8 @@ LIMITS = {
     "members": 10_000,
     "moments": 10_000,
     "most_tasks": 5000,
+    "posters": 10_000,
+    "queues": 10_000,
     "replications": 10_000,
     "resamples": 10_000,
     "task_minutes": 525_600,

@@ -9,9 +9,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if os.environ.get("NUMBA_DISABLE_JIT") == "1" and (
-        item.get_closest_marker("compiled") or "shared" in item.fixturenames
-    ):
+    is_large = item.get_closest_marker("compiled") or "shared" in item.fixturenames
+    if is_large and os.environ.get("NUMBA_DISABLE_JIT") == "1":
         pytest.skip("too large to run uncompiled")
 
 

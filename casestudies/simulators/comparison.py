@@ -35,7 +35,8 @@ def compare_policies(
     `logs` are job tables, files or archive names: one, a list, or a mapping by name. `options` go to `simulate`. A row
     has the `log`, `policy`, `measure`, its `value`, and its `change` from the baseline with a 95% interval from `low`
     to `high`. Waits come in spells, so the interval is the jackknife's over `blocks` stretches of submissions, each
-    left out of both schedules at once. The replays' notes are in `attrs`. See docs/extending.md.
+    left out of both schedules at once. The tail of the waits gets none. The replays' notes are in `attrs`. See
+    docs/extending.md.
     """
     require_whole("blocks", blocks, minimum=2)
     logs = _by_name([logs] if isinstance(logs, str | Path | pd.DataFrame) else logs, "log")
@@ -79,7 +80,7 @@ def compare_policies(
 
 def _narrowest_interval(changes: np.ndarray) -> Interval:
     """Each row is a change on the whole log, and then without each block of one way of cutting it."""
-    if changes.shape[1] == 1:  # No resampling can tell how far an extreme might go.
+    if changes.shape[1] == 1:  # The tail comes from one or two spells, which are too few to resample.
         return Interval(float(changes[0, 0]), np.nan, np.nan)
     return min(map(jackknife, changes), key=lambda interval: interval.high - interval.low)
 
@@ -118,7 +119,7 @@ def _measured(
         jain = np.nansum(by_user, axis=1) ** 2 / np.nansum(by_user**2, axis=1) / np.isfinite(by_user).sum(axis=1)
         measures = {
             "mean_wait_seconds": (sums(waits) / sums(None)).ravel(),
-            "p99_wait_seconds": np.array([np.quantile(waits[block != out], 0.99) for out in range(-1, blocks)]),
+            "p99_wait_seconds": np.quantile(waits, [0.99]),
             "longest_wait_seconds": waits.max(keepdims=True),
             "mean_bounded_slowdown": (sums(slowdown) / sums(None)).ravel(),
             "utilization": _utilizations(jobs, log.submit, blocks),

@@ -221,11 +221,13 @@ def test_a_comparison_has_each_measure_and_pairs_it():
     by_user = bounded_slowdown(easy).groupby(easy.user).mean()
     assert table.value["a", "easy", "fairness"] == pytest.approx(by_user.sum() ** 2 / (by_user**2).sum() / 4)
     assert table.loc["b", "mine"].equals(table.loc["b", "easy"])
-    assert (table.loc["a", "fcfs"].drop("longest_wait_seconds")[["change", "low", "high"]] == 0).all(axis=None)
+    assert (
+        table.loc["a", "fcfs"].drop(["p99_wait_seconds", "longest_wait_seconds"])[["change", "low", "high"]] == 0
+    ).all(axis=None)
     tail, longest = (table.loc["a", "easy", f"{name}_wait_seconds"] for name in ("p99", "longest"))
     assert (tail.value, longest.value) == pytest.approx((easy.wait.quantile(0.99), easy.wait.max()))
     assert longest.change == easy.wait.max() - fcfs.wait.max()
-    assert np.isnan([longest.low, longest.high]).all()
+    assert np.isnan([tail.low, tail.high, longest.low, longest.high]).all()
 
 
 @pytest.mark.compiled
