@@ -33,8 +33,9 @@ _GUEST = "(trial)"
 _NOT_RESTORED = {
     "LimitsState": {"user", "gpus", "kind", "is_exempt"},
     "MultifactorState": {"association", "constant", "billing"},
-    "NodeEasyRule": {"hopefuls"},
-    "NodeState": {"shape_of", "pieces"},
+    "NodeEasyRule": {"hopefuls", "misfits"},
+    "NodePlanner": {"steps", "reserved", "not_now", "not_in_window", "no_room"},
+    "NodeState": {"shape_of", "pieces", "releases", "stretches", "closing"},
     "PoolPlanner": {"plan"},
     "ReplanningRule": {"user", "on_demand", "preemptible", "plan"},
     "SlurmRule": {"user", "array", "looked_at"},

@@ -25,7 +25,7 @@ class Conditions:
     shared_width: int
     deadline: int
     reservations: tuple[Reservation, ...]
-    downtimes: tuple[tuple[Down, ...], tuple[Down, ...]]  # Of nodes: those in force, and those announced for later.
+    down: tuple[Down, ...]
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,7 @@ class Calendar:
             shared_width=shared_width,
             deadline=min(reboot, _first_after(self._announced_starts, now)),
             reservations=tuple(booking for booking in machine.reservations if booking.start <= now < booking.end),
-            downtimes=(
-                tuple(span for span in self._downtimes if span.start <= now < span.end),
-                tuple(span for span in self._downtimes if span.announced and span.start > now),
-            ),
+            down=tuple(span for span in self._downtimes if span.start <= now < span.end),
         )
         return conditions, min(day_changes, reboot, _first_after(self.dated_changes, now))
 

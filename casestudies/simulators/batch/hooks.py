@@ -53,6 +53,8 @@ close_partition = _hook("close_partition", 0)  # (job): it is blocked. Returns w
 begin_plan = _hook("begin_plan")
 fits_plan = _hook("fits_plan", 0)  # (job): whether it could start now without delaying what is planned.
 add_to_plan = _hook("add_to_plan", NEVER)  # (job): start it or reserve for it, and return its start, or NEVER.
+may_hinder = _hook("may_hinder", 1)  # (job): whether its reservation might take nodes from the last job that fitted.
+start_early = _hook("start_early")  # (job): start it, though some jobs ahead of it aren't planned yet.
 
 # The limits.
 take_turn = _hook("take_turn", 1)  # (job): whether one that arrives joins the queue at once.

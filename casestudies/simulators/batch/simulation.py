@@ -296,8 +296,7 @@ class Simulation:
         if conditions.partitions:
             self._capacity.cut(conditions.partitions, conditions.shared_width)
         if cluster := self._machine.cluster:
-            down, announced = ([(cluster.rows_of(d.nodes), d.start) for d in spans] for spans in conditions.downtimes)
-            self._capacity.set_downtimes(down, announced)
+            self._capacity.set_down(cluster.rows_of(span.nodes) for span in conditions.down)
         clock["calendar_changed"], clock["wake"] = True, now
 
     def _is_over(self) -> bool:

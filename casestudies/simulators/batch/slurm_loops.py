@@ -52,6 +52,7 @@ class SlurmRule(NamedTuple):
             if not (self.rests and self.cycles["changes_seen"] == clock["changes"]):
                 self.cycles["changes_seen"] = clock["changes"]
                 _backfill_cycle(self, s)
+                hooks.open_partitions(s)
         if _may_fit(self, s):  # Otherwise neither timer could start a job.
             clock["wake"] = min(clock["wake"], round_up(now + 1, self.sched_interval))
             if self.bf_interval > 0:
@@ -113,12 +114,21 @@ def _backfill_cycle(rule: SlurmRule, s: BatchState) -> None:
 
 @kernel
 def _plan_ahead(rule: SlurmRule, s: BatchState, hopeful: int) -> None:
-    """Plan the jobs that were looked at, but stop once the last of them, `hopeful`, no longer fits now."""
+    """Plan the jobs that were looked at, as far as it takes to know whether the last of them, `hopeful`, starts."""
     cycle, now = rule.cycles, s.clock["now"]
+    needed = cycle["looked_at"] - 1  # Those from here on can't hinder it.
+    next_check = cycle["planned"] if hopeful != NONE and not rule.preempts else NEVER
     while cycle["planned"] < cycle["looked_at"]:
+        if cycle["planned"] >= min(next_check, needed) and next_check != NEVER:
+            while needed > cycle["planned"] and not _may_hinder(rule, s, rule.looked_at[needed - 1], hopeful):
+                needed -= 1
+            if needed == cycle["planned"] < cycle["looked_at"] - 1:
+                _start_early(rule, s, hopeful)
+                return
+            next_check = cycle["planned"] * 5 // 4 + 1
         job = rule.looked_at[cycle["planned"]]
         cycle["planned"] += 1
-        array = rule.array[job]
+        array = rule.array[job] if s.jobs[job]["start"] == NONE else NONE
         if array != NONE and rule.tallies[array]["is_rejected"]:
             cycle["tests_left"] += 1
             rule.tallies[rule.user[job]]["tested"] -= 1
@@ -130,6 +140,22 @@ def _plan_ahead(rule: SlurmRule, s: BatchState, hopeful: int) -> None:
         is_near = hopeful != NONE and begin - rule.bf_resolution <= now + s.jobs[hopeful]["estimate"] + 1
         if is_near and job != hopeful and not hooks.fits_plan(s, hopeful):
             return
+
+
+@inlined
+def _may_hinder(rule: SlurmRule, s: BatchState, job: int, hopeful: int) -> bool:
+    """A task that gets no reservation keeps the rest of its array from being tested."""
+    is_task_ahead = rule.array[job] != NONE and rule.array[job] == rule.array[hopeful] and s.jobs[job]["start"] == NONE
+    return is_task_ahead or hooks.may_hinder(s, job) != 0
+
+
+@inlined
+def _start_early(rule: SlurmRule, s: BatchState, job: int) -> None:
+    array = rule.array[job]
+    if array == NONE or not rule.tallies[array]["is_rejected"]:
+        hooks.start_early(s, job)
+        if array != NONE:
+            rule.tallies[array]["tested"] -= 1
 
 
 @inlined

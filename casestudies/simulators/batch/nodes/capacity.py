@@ -1,6 +1,6 @@
 """Taking and releasing nodes, and pushing other jobs off them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,33 +10,37 @@ from casestudies.cluster import Cluster
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import finish, kill, requeue
 from casestudies.simulators.batch.nodes.demands import Demands, preemptions
-from casestudies.simulators.batch.nodes.search import (
-    add_piece,
-    allow,
+from casestudies.simulators.batch.nodes.releases import (
     fits_by_preempting,
-    fits_now,
+    forget_releases,
+    ignore_places_from,
     imagine_end,
-    is_enough,
     may_preempt,
-    pick,
     runs_on,
 )
+from casestudies.simulators.batch.nodes.search import allow, fits_now, is_enough, offer_at, pick
 from casestudies.simulators.batch.nodes.state import (
     CANCEL,
     CORES,
+    LISTING,
     PIECE,
+    RELEASE,
     SEARCH,
-    STRETCH,
+    UNLISTED,
     NodeState,
+    Releases,
+    add_piece,
     as_set,
     piece_rows,
     put,
+    split_lowest,
 )
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
-from casestudies.simulators.lowering import lowest_bit
 from casestudies.simulators.replay_rules import distinct_rows
 from casestudies.simulators.sorted_list import insert, length
+
+_SETS = ["has_free_cores", "idle", "up", "open", "allowed", "offering", "singles", "picked"]
 
 
 class NodeCapacity(NamedTuple):
@@ -66,6 +70,8 @@ class NodeCapacity(NamedTuple):
                 requeue(s, s.ends[row, 1])
 
     def open_partitions(self, s: BatchState) -> None:
+        """Each pass ends with this. Expected ends may move before the next."""
+        ignore_places_from(self.nodes, NEVER)
         for word in range(len(self.nodes.up)):
             self.nodes.open[word] = self.nodes.up[word]
 
@@ -77,16 +83,11 @@ class NodeCapacity(NamedTuple):
             still_open |= nodes.open[word]
         return still_open != 0
 
-    def set_downtimes(self, down: Sequence[tuple[Integers, int]], announced: Sequence[tuple[Integers, int]]) -> None:
-        """Each is some nodes, and when they go down."""
-        nodes, is_up = self.nodes, np.ones(len(self.nodes.free), bool)
-        for rows, _ in down:
+    def set_down(self, down: Iterable[Integers]) -> None:
+        is_up = np.ones(len(self.nodes.free), bool)
+        for rows in down:
             is_up[rows] = False
-        nodes.up[:] = nodes.open[:] = as_set(is_up)
-        nodes.closes[:] = NEVER
-        for rows, start in announced:
-            nodes.closes[rows] = np.minimum(nodes.closes[rows], start)
-        nodes.closes[-1] = nodes.closes.min()
+        self.nodes.up[:] = self.nodes.open[:] = as_set(is_up)
 
     def grow_if_full(self) -> bool:
         """In place, since other parts hold the same array. Its address changes."""
@@ -100,47 +101,55 @@ def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCa
     demands, count = Demands(jobs, cluster), len(cluster.names)
     may_preempt, modes, ranks = preemptions(demands)
     state.jobs["rank"] = ranks[demands.shapes["preempt_class"][demands.shape_of]]
-    everything, by_node = as_set(np.ones(count, bool)), np.zeros(count, np.int64)
-    most_in_a_pass = 2 * min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum())) + count
+    most_pieces = min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum()))  # Of the running jobs.
     weight_rank = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
     kinds = distinct_rows(count, [weight_rank, *demands.sizes.T])[0]
+    commonest = [members & (kinds == np.bincount(kinds[members], minlength=1).argmax()) for members in demands.masks]
+    usual = np.array(commonest, bool).reshape(-1, count)
+    announced = sorted((span for span in cluster.down if span.announced), key=lambda span: span.start)
+    closing = np.zeros((len(announced) + 2, (count + 63) // 64), np.int64)
+    for row, span in enumerate(announced, 1):
+        closing[row] = as_set(np.bincount(cluster.rows_of(span.nodes), minlength=count) > 0)
     nodes = NodeState(
         sizes=demands.sizes,
         free=demands.sizes.copy(),
+        kinds=kinds,
         weight_rank=weight_rank,
         counts_memory=cluster.counts_memory,
-        **{
-            name: everything.copy()
-            for name in ("has_free_cores", "idle", "whole", "up", "open", "allowed", "offering", "picked")
-        },
-        closes=np.full(count + 1, NEVER),
+        new_weight=as_set(np.diff(weight_rank, prepend=NONE) != 0),
+        **{name: as_set(np.ones(count, bool)) for name in _SETS},
+        closing_times=np.array([NONE, *(span.start for span in announced), NEVER]).reshape(-1, 1),
+        closing=closing,
         partitions=as_set(demands.in_partition),
         masks=as_set(demands.masks),
-        example_of=np.array([_example(members, kinds) for members in demands.masks], np.int64),
+        usual=as_set(usual),
+        example_of=usual.argmax(axis=1),
         shapes=demands.shapes,
         shape_of=demands.shape_of,
         may_preempt=may_preempt,
         preempt_classes=np.column_stack([modes, may_preempt.any(axis=1)]).astype(np.int64),
         requeue_seconds=cluster.requeue_seconds,
-        pieces=np.zeros(len(jobs) + 2 * most_in_a_pass, PIECE),
-        pieces_used=np.array([0, most_in_a_pass]),
+        pieces=np.zeros(len(jobs) + 4 * most_pieces + 2 * count, PIECE),
+        pieces_used=np.array([0, 2 * most_pieces + count]),
+        releases=Releases(
+            listing=np.array((UNLISTED, NEVER, 0, 0, 0), LISTING),
+            rows=np.zeros(most_pieces, RELEASE),
+            free=np.zeros((most_pieces, demands.sizes.shape[1]), np.int64),
+            last_row=np.zeros(count, np.int64),
+        ),
         search=np.zeros((), SEARCH),
-        **{name: by_node.copy() for name in ("offers", "future_of", "stretch_ranks", "picks")},
-        future=np.zeros_like(demands.sizes),
-        stretches=np.zeros(count, STRETCH),
+        offers=np.zeros(count, np.int64),
+        offer_rows=np.zeros(count, np.int64),
+        stretches=np.zeros((4, count + 1), np.int64),
         victims=np.zeros(len(state.ends), np.int64),
     )
     return NodeCapacity(nodes)
 
 
-def _example(members: np.ndarray, kinds: Integers) -> int:
-    return int(members.argmax()) if len(np.unique(kinds[members])) == 1 else NONE
-
-
 @kernel
 def place_on_allowed(nodes: NodeState, s: BatchState, job: int) -> int:
     """Pick nodes on which the job can start now, and any jobs that must go for it. Returns its place, or NONE."""
-    if fits_now(nodes, s, job, True):
+    if fits_now(nodes, s, job):
         pick(nodes)
     elif fits_by_preempting(nodes, s, job):
         _choose_victims(nodes, s, job)
@@ -162,10 +171,11 @@ def _choose_victims(nodes: NodeState, s: BatchState, job: int) -> None:
             victims[hole] = other
             count += 1
     for _ in range(2):
-        fits_now(nodes, s, job, False)
+        fits_now(nodes, s, job)
+        forget_releases(nodes)
         removed = 0
         while not is_enough(nodes):
-            imagine_end(nodes, s, job, victims[removed])
+            imagine_end(nodes, s, victims[removed])
             removed += 1
         pick(nodes)
         count = 0
@@ -210,10 +220,8 @@ def _write_pieces(nodes: NodeState, s: BatchState, job: int) -> None:
     for word in range(len(nodes.picked)):
         bits = nodes.picked[word]
         while bits:
-            bit = lowest_bit(bits)
-            bits ^= 1 << bit
-            node, gpus = 64 * word + bit, 0
-            held = nodes.picks[node]
+            node, bits = split_lowest(word, bits)
+            held, gpus = nodes.search["last_cores"] if node == nodes.search["last_node"] else offer_at(nodes, node), 0
             if shape["nodes"]:  # The first nodes take what doesn't divide evenly.
                 held = cores // shape["nodes"] + (placed < cores % shape["nodes"])
                 gpus = shape["gpus"] // shape["nodes"] + (placed < shape["gpus"] % shape["nodes"])
@@ -221,7 +229,8 @@ def _write_pieces(nodes: NodeState, s: BatchState, job: int) -> None:
             if shape["is_exclusive"]:
                 held = nodes.sizes[node, CORES]
             is_like_last = piece["cores"] == held and piece["memory"] == memory and piece["gpus"] == gpus
-            if placed == 0 or node != piece["first"] + piece["count"] or not is_like_last:
+            is_next = node == piece["first"] + piece["count"] and nodes.kinds[node] == nodes.kinds[piece["first"]]
+            if placed == 0 or not (is_next and is_like_last):
                 piece = nodes.pieces[nodes.pieces_used[0]]
                 piece["first"], piece["cores"], piece["memory"], piece["gpus"] = node, held, memory, gpus
                 piece["count"] = 0
@@ -233,9 +242,10 @@ def _write_pieces(nodes: NodeState, s: BatchState, job: int) -> None:
 
 @kernel
 def _change_free(nodes: NodeState, job: int, place: int, sign: int) -> None:
+    forget_releases(nodes)
     for row in piece_rows(nodes, place):
         piece = nodes.pieces[row]
         for node in range(piece["first"], piece["first"] + piece["count"]):
-            add_piece(nodes, nodes.free, node, piece, nodes.shapes[nodes.shape_of[job]]["gpu_column"], sign)
+            add_piece(nodes, nodes.free[node], piece, nodes.shapes[nodes.shape_of[job]]["gpu_column"], sign)
             put(nodes.has_free_cores, node, nodes.free[node, CORES] > 0)
             put(nodes.idle, node, nodes.free[node, CORES] == nodes.sizes[node, CORES])

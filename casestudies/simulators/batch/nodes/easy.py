@@ -9,16 +9,16 @@ from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER
 from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, place_on_allowed
+from casestudies.simulators.batch.nodes.releases import earliest_fit, fits_by_preempting, preempts_any
 from casestudies.simulators.batch.nodes.search import (
     allow,
-    begin_future,
-    earliest_fit,
+    disallow,
     fits_now,
     is_enough,
+    offer_at,
     offer_of,
     pick,
-    preempts_any,
-    set_offer,
+    raise_offer,
 )
 from casestudies.simulators.batch.nodes.state import (
     CORES,
@@ -31,11 +31,12 @@ from casestudies.simulators.batch.nodes.state import (
     new_misfits,
     note_misfit,
     put,
+    split_lowest,
 )
 from casestudies.simulators.batch.queue import Walk, first_job, new_walk, next_job
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record
-from casestudies.simulators.lowering import lowest_bit
+from casestudies.simulators.lowering import count_bits
 
 _STARTED, _NO_ROOM, _WOULD_DELAY = range(3)
 
@@ -49,9 +50,11 @@ class NodeEasyRule(NamedTuple):
     counts: Any  # Of the `blocked` jobs, and how many of them have been reserved for since the last start.
     blocked: Integers
     is_blocked: np.ndarray  # By partition.
-    reserved: Integers  # A set of nodes.
-    shadows: Integers  # By reserved node: when its reservation begins,
-    spare: Integers  # and what that leaves of each resource.
+    reserved: Integers  # By blocked job: a set of nodes,
+    shadows: Integers  # and when it is expected to start on them.
+    has_spare: Integers  # The reserved nodes that it may not fill,
+    spare: Integers  # and by node, what it leaves of each resource.
+    withheld: Integers  # Those of them that the job being tried would still hold by then.
     hopefuls: Integers  # Jobs that are kept for later, to be tried in the backfill order.
     misfits: Misfits
     walk: Walk
@@ -96,8 +99,10 @@ def new_easy_on_nodes(
         counts=np.zeros((), record("blocked reserved")),
         blocked=np.zeros(len(nodes.partitions), np.int64),
         is_blocked=np.zeros(len(nodes.partitions), bool),
-        reserved=np.zeros_like(nodes.up),
-        shadows=np.zeros_like(nodes.weight_rank),
+        reserved=np.zeros_like(nodes.partitions),
+        shadows=np.zeros(len(nodes.partitions), np.int64),
+        has_spare=np.zeros_like(nodes.up),
+        withheld=np.zeros_like(nodes.up),
         spare=np.zeros_like(nodes.free),
         hopefuls=np.zeros_like(nodes.shape_of),
         misfits=new_misfits(nodes),
@@ -113,7 +118,7 @@ def _could_ever_start(nodes: NodeState, s: BatchState, job: int) -> bool:
     for word in range(len(mask)):
         nodes.allowed[word] |= mask[word] & nodes.up[word] & ~nodes.open[word]
         missing |= mask[word] & ~nodes.allowed[word]
-    return missing == 0 or earliest_fit(nodes, s, job, NEVER, False) != NEVER
+    return missing == 0 or earliest_fit(nodes, s, job, NEVER) != NEVER
 
 
 @merged
@@ -137,18 +142,18 @@ def _try(rule: NodeEasyRule, s: BatchState, job: int, starts: bool) -> int:
     nodes, now, preempts = rule.nodes, s.clock["now"], preempts_any(rule.nodes, job)
     if s.jobs[job]["width"] > s.clock["free"] and not preempts:
         return _NO_ROOM
-    if is_misfit(rule.misfits, nodes, s, job):
+    if is_misfit(rule.misfits, nodes, s, job, now, now):
         return _WOULD_DELAY
     allow(nodes, s, job, now)
-    place = place_on_allowed(nodes, s, job)
-    if place == NONE or not starts:
-        return _NO_ROOM if place == NONE else _STARTED
-    if rule.reserves and rule.counts["blocked"]:
-        while rule.counts["reserved"] < rule.counts["blocked"]:
-            _reserve_next(rule, s)
-        place = _place_beside_reservations(rule, s, job)
+    if not (fits_now(nodes, s, job) or fits_by_preempting(nodes, s, job)):
+        return _NO_ROOM
+    if not starts:
+        return _STARTED
+    while rule.reserves and rule.counts["reserved"] < rule.counts["blocked"]:
+        _reserve_next(rule, s)
+    place = _place_beside_reservations(rule, s, job)
     if place == NONE:
-        note_misfit(rule.misfits, nodes, s, job)
+        note_misfit(rule.misfits, nodes, s, job, now, now)
         return _WOULD_DELAY
     start(s, job, place)
     rule.counts["reserved"] = 0
@@ -158,22 +163,22 @@ def _try(rule: NodeEasyRule, s: BatchState, job: int, starts: bool) -> int:
 
 @merged
 def _place_beside_reservations(rule: NodeEasyRule, s: BatchState, job: int) -> int:
-    nodes, end = rule.nodes, s.clock["now"] + s.jobs[job]["estimate"]
-    shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
+    nodes, withheld = rule.nodes, rule.withheld
     allow(nodes, s, job, s.clock["now"])
-    fits_now(nodes, s, job, False)
-    for word in range(len(rule.reserved)):
-        bits = rule.reserved[word] & nodes.allowed[word]
+    for word in range(len(withheld)):
+        withheld[word] = nodes.allowed[word] & rule.has_spare[word]
+    for position in range(rule.counts["reserved"]):
+        if rule.shadows[position] < s.clock["now"] + s.jobs[job]["estimate"]:
+            disallow(nodes, rule.reserved[position])
+    fits_now(nodes, s, job)
+    for word in range(len(withheld)):
+        bits = withheld[word] & ~nodes.allowed[word]
         while bits:
-            bit = lowest_bit(bits)
-            bits ^= 1 << bit
-            node = 64 * word + bit
-            if rule.shadows[node] < end:
-                put(nodes.allowed, node, False)
-                if has(nodes.offering, node):
-                    set_offer(nodes, node, min(nodes.offers[node], offer_of(nodes, shape, cores, node, rule.spare)))
+            node, bits = split_lowest(word, bits)
+            offer = min(offer_of(nodes, node, nodes.free[node]), offer_of(nodes, node, rule.spare[node]))
+            raise_offer(nodes, node, offer, NONE)
     if not is_enough(nodes):  # It may yet pre-empt, on the other nodes.
-        return place_on_allowed(nodes, s, job)
+        return place_on_allowed(nodes, s, job) if preempts_any(nodes, job) else NONE
     pick(nodes)
     return nodes.pieces_used[0]
 
@@ -181,38 +186,47 @@ def _place_beside_reservations(rule: NodeEasyRule, s: BatchState, job: int) -> i
 @merged
 def _reserve_next(rule: NodeEasyRule, s: BatchState) -> None:
     """On nodes that no job ahead has reserved. It takes what is busy now first, to leave the idle cores to others."""
-    nodes, job = rule.nodes, rule.blocked[rule.counts["reserved"]]
-    shape, cores = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"]
-    allow(nodes, s, job, s.clock["now"])
-    for word in range(len(rule.reserved)):
-        rule.reserved[word] *= rule.counts["reserved"] > 0
-        nodes.allowed[word] &= ~rule.reserved[word]
+    nodes, search, position = rule.nodes, rule.nodes.search, rule.counts["reserved"]
+    job, reserved = rule.blocked[position], rule.reserved[position]
     rule.counts["reserved"] += 1
-    shadow = earliest_fit(nodes, s, job, NEVER, False)
-    left = nodes.search["needed"] if shadow != NEVER else 0
+    allow(nodes, s, job, s.clock["now"])
+    for ahead in range(position):
+        disallow(nodes, rule.reserved[ahead])
+    for word in range(len(reserved)):
+        reserved[word] = 0
+        rule.has_spare[word] *= position > 0
+    rule.shadows[position] = earliest_fit(nodes, s, job, NEVER)
+    left = search["needed"] if rule.shadows[position] != NEVER else 0
+    example = nodes.example_of[nodes.shapes[nodes.shape_of[job]]["mask"]]
+    fills_nodes = search["is_exclusive"] or search["whole_offer"] == nodes.sizes[example, CORES]
     for takes_idle in range(2):
-        for word in range(len(nodes.offering)):
-            bits = nodes.offering[word] if left else 0
-            while bits:
-                bit = lowest_bit(bits)
-                bits ^= 1 << bit
-                node = 64 * word + bit
-                idle = offer_of(nodes, shape, cores, node, nodes.free)
-                taken = min(idle if takes_idle else nodes.offers[node] - idle, left)
+        for word in range(len(reserved)):
+            whole = nodes.offering[word] & ~nodes.singles[word]
+            whole &= nodes.idle[word] if takes_idle else ~nodes.idle[word]
+            bits, cores = whole | nodes.singles[word], count_bits(whole) * search["whole_offer"]
+            if fills_nodes and cores <= left and not nodes.singles[word]:
+                reserved[word] |= whole
+                bits, left = 0, left - cores
+            while bits and left:
+                node, bits = split_lowest(word, bits)
+                idle = offer_of(nodes, node, nodes.free[node])
+                taken = min(idle if takes_idle else offer_at(nodes, node) - idle, left)
                 if taken:
-                    _set_aside(rule, shape, cores, node, taken, shadow)
+                    _set_aside(rule, node, taken)
+                    put(reserved, node, True)
                     left -= taken
 
 
 @inlined
-def _set_aside(rule: NodeEasyRule, shape: Any, cores: int, node: int, taken: int, shadow: int) -> None:
-    nodes, spare = rule.nodes, rule.spare
-    if not has(rule.reserved, node):
-        put(rule.reserved, node, True)
-        begin_future(nodes, node)
-        rule.shadows[node] = shadow
-        for column in range(spare.shape[1]):
-            is_asked_for = column == GPUS or column == shape["gpu_column"]
-            spare[node, column] = nodes.future[node, column] - nodes.search["gpus_each"] * is_asked_for
-    spare[node, CORES] = 0 if shape["is_exclusive"] else spare[node, CORES] - taken
-    spare[node, MEMORY] -= (shape["memory"] * taken // cores) * nodes.counts_memory
+def _set_aside(rule: NodeEasyRule, node: int, taken: int) -> None:
+    nodes, search, spare = rule.nodes, rule.nodes.search, rule.spare[node]
+    if not has(rule.has_spare, node):
+        put(rule.has_spare, node, True)
+        then, row = nodes.sizes[node], nodes.offer_rows[node]
+        if has(nodes.singles, node):
+            then = nodes.free[node] if row == NONE else nodes.releases.free[row]
+        for column in range(len(spare)):
+            is_asked_for = column == GPUS or column == search["gpu_column"]
+            spare[column] = then[column] - search["gpus_each"] * is_asked_for
+    spare[CORES] = 0 if search["is_exclusive"] else spare[CORES] - taken
+    spare[MEMORY] -= (search["memory"] * taken // search["cores"]) * nodes.counts_memory

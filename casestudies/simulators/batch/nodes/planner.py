@@ -1,27 +1,27 @@
 """Slurm's backfilling plan. It reserves whole nodes by name, however little of them a job needs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity, evict, place_on_allowed
-from casestudies.simulators.batch.nodes.search import (
-    allow,
+from casestudies.simulators.batch.nodes.releases import (
+    earliest_batch,
     earliest_fit,
     fits_by_preempting,
-    fits_now,
-    pick,
-    preempts_any,
+    ignore_places_from,
 )
+from casestudies.simulators.batch.nodes.search import allow, disallow, fits_now, is_enough, pick
 from casestudies.simulators.batch.nodes.state import Misfits, NodeState, is_misfit, new_misfits, note_misfit
 from casestudies.simulators.batch.plan import planned_seconds, step_at
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, inlined, kernel, round_up
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.lowering import move_rows
 
-_TIME, _ROW = range(2)
+# The columns of a step. The last two say whether any reservation begins at its time, and whether any ends.
+_TIME, _ROW, _BEGINS, _ENDS = range(4)
 
 
 class NodePlanner(NamedTuple):
@@ -31,9 +31,11 @@ class NodePlanner(NamedTuple):
     steps: Integers  # From each time until the next, the nodes in that row of `reserved` are.
     step_count: Integers  # One number.
     reserved: Integers
-    scratch: Integers
+    hopeful: Any  # Of the last job that fitted the plan: until when it needs nodes, and which jobs are too long for
+    usable: Integers  # these, its nodes.
     not_now: Misfits
     not_in_window: Misfits
+    no_room: Misfits  # Too few cores are unreserved and free by then. No later reservation or start can change that.
 
     def begin_plan(self, s: BatchState) -> None:
         now = s.clock["now"]
@@ -42,48 +44,78 @@ class NodePlanner(NamedTuple):
             self.reserved[0, word] = 0
         self.not_now.round[0] += 1
         self.not_in_window.round[0] += 1
+        self.no_room.round[0] += 1
+        ignore_places_from(self.nodes, self.nodes.pieces_used[0])
 
     def fits_plan(self, s: BatchState, job: int) -> bool:
         nodes, now = self.nodes, s.clock["now"]
-        if is_misfit(self.not_now, nodes, s, job):
+        if is_misfit(self.not_now, nodes, s, job, now, now):
             return False
         allow(nodes, s, job, now)
-        if not preempts_any(nodes, job):
-            for word in range(len(nodes.allowed)):
-                nodes.allowed[word] &= nodes.has_free_cores[word]
         _exclude_reserved(self, now, now + planned_seconds(s, job))
-        if fits_now(nodes, s, job, True) or fits_by_preempting(nodes, s, job):
+        if fits_now(nodes, s, job) or fits_by_preempting(nodes, s, job):
+            self.hopeful["until"] = round_up(now + planned_seconds(s, job) + 1, self.resolution_seconds) - 1
+            self.hopeful["too_long"] = NEVER
+            _copy(nodes.offering, self.usable)
             return True
-        note_misfit(self.not_now, nodes, s, job)
+        note_misfit(self.not_now, nodes, s, job, now, now)
         return False
+
+    def may_hinder(self, s: BatchState, job: int) -> bool:
+        """To do so it must begin by `until`, so its nodes must be unreserved from then to its earliest end."""
+        nodes, until, end = self.nodes, self.hopeful["until"], s.clock["now"] + planned_seconds(s, job) - 1
+        if end >= self.hopeful["too_long"] or s.jobs[job]["start"] != NONE:
+            return False
+        _copy(self.usable, nodes.allowed)
+        _exclude_reserved(self, until, end)
+        if not _meet(nodes.allowed, self.usable):
+            self.hopeful["too_long"] = end
+            return False
+        allow(nodes, s, job, s.clock["now"])
+        _exclude_reserved(self, until, end)
+        return earliest_fit(nodes, s, job, until) != NEVER
+
+    def start_early(self, s: BatchState, job: int) -> None:
+        allow(self.nodes, s, job, s.clock["now"])
+        _exclude_reserved(self, s.clock["now"], s.clock["now"] + planned_seconds(s, job))
+        start(s, job, place_on_allowed(self.nodes, s, job))
 
     def add_to_plan(self, s: BatchState, job: int) -> int:
         nodes, now, seconds = self.nodes, s.clock["now"], planned_seconds(s, job)
-        if is_misfit(self.not_in_window, nodes, s, job):
+        if s.jobs[job]["start"] != NONE:  # It started early, and the jobs behind it must know.
+            ignore_places_from(nodes, s.jobs[job]["place"] + 1)
+            return now
+        if is_misfit(self.not_in_window, nodes, s, job, now, now):
             return NEVER
         later, last = now, min(now + self.window_seconds, s.clock["deadline"] - s.jobs[job]["request"])
         while later <= last:
-            begin, later, time = later, _next_chance(self, s, job, later), NEVER
+            begin, later = later, _next_chance(self, s, job, later)
+            if is_misfit(self.no_room, nodes, s, job, begin, min(later, last)):
+                continue
             allow(nodes, s, job, begin)
-            if _exclude_reserved(self, begin, begin + seconds):
-                time = max(begin, earliest_fit(nodes, s, job, min(later, last), True))
+            _exclude_reserved(self, begin, begin + seconds)
+            time = max(begin, earliest_batch(nodes, s, job, min(later, last)))
+            if not is_enough(nodes):
+                note_misfit(self.no_room, nodes, s, job, begin, min(later, last))
             if time == now:
                 place = place_on_allowed(nodes, s, job)
                 if nodes.search["victims"] == 0:
                     start(s, job, place)
+                    ignore_places_from(nodes, place + 1)
                     return now
                 # Slurm doesn't wait for them to go. It keeps the nodes, and starts the job in a later pass.
                 evict(nodes, s)
                 self.not_now.round[0] += 1
-                _reserve(self, now, now + seconds)
+                self.no_room.round[0] += 1
+                _reserve(self, s, now, now + seconds)
                 return now + 1
             if time != NEVER:
                 pick(nodes)
                 if time == begin or not _is_taken(self, s, job, time):
-                    _reserve(self, time, time + seconds)
+                    _reserve(self, s, time, time + seconds)
                     return time
                 later = time
-        note_misfit(self.not_in_window, nodes, s, job)
+        note_misfit(self.not_in_window, nodes, s, job, now, now)
         return NEVER
 
 
@@ -93,43 +125,37 @@ def new_node_planner(capacity: NodeCapacity, window_seconds: int, resolution: in
         nodes=nodes,
         window_seconds=window_seconds,
         resolution_seconds=resolution,
-        steps=np.zeros((steps, 2), np.int64),
+        steps=np.zeros((steps, 4), np.int64),
         step_count=np.zeros(1, np.int64),
         reserved=np.zeros((steps, len(nodes.up)), np.int64),
-        scratch=np.zeros_like(nodes.up),
+        hopeful=np.zeros((), record("until too_long")),
+        usable=np.zeros_like(nodes.up),
         not_now=new_misfits(nodes),
         not_in_window=new_misfits(nodes),
+        no_room=new_misfits(nodes),
     )
 
 
 @kernel
-def _exclude_reserved(planner: NodePlanner, begin: int, last: int) -> bool:
-    """Disallow the nodes that are reserved at any second from `begin` to `last`, and say whether any is left."""
-    allowed = planner.nodes.allowed
-    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0]):
-        if planner.steps[step, _TIME] > last:
+def _exclude_reserved(planner: NodePlanner, begin: int, last: int) -> None:
+    """Disallow the nodes that are reserved at any second from `begin` to `last`."""
+    steps, first = planner.steps, step_at(planner.steps, planner.step_count[0], begin)
+    for step in range(max(first, 0), planner.step_count[0] if begin <= last else 0):
+        if steps[step, _TIME] > last:
             break
-        reserved, left = planner.reserved[planner.steps[step, _ROW]], 0
-        for word in range(len(allowed)):
-            allowed[word] &= ~reserved[word]
-            left |= allowed[word]
-        if left == 0:
-            return False
-    return True
+        if step == first or steps[step, _BEGINS]:
+            disallow(planner.nodes, planner.reserved[steps[step, _ROW]])
 
 
 @kernel
 def _next_chance(planner: NodePlanner, s: BatchState, job: int, begin: int) -> int:
-    """The next time from which more of its partition's nodes may be unreserved for the job's time, or NEVER."""
-    nodes, steps, unreserved = planner.nodes, planner.steps, planner.scratch
+    """When the plan next frees a node of the job's partition, or NEVER if that is long after the job's end."""
+    nodes, steps = planner.nodes, planner.steps
     partition, end = nodes.partitions[nodes.shapes[nodes.shape_of[job]]["partition"]], begin + planned_seconds(s, job)
-    for word in range(len(partition)):
-        unreserved[word] = -1
     for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0] - 1):
         this, following, freed = planner.reserved[steps[step, _ROW]], planner.reserved[steps[step + 1, _ROW]], 0
-        for word in range(len(partition)):
-            unreserved[word] &= ~this[word]
-            freed |= partition[word] & nodes.up[word] & ~following[word] & ~unreserved[word]
+        for word in range(len(partition) if steps[step + 1, _ENDS] else 0):
+            freed |= this[word] & ~following[word] & partition[word]
         if freed:
             return steps[step + 1, _TIME]
         if steps[step, _TIME] > end:
@@ -148,13 +174,31 @@ def _is_taken(planner: NodePlanner, s: BatchState, job: int, begin: int) -> bool
     return taken != 0
 
 
+@inlined
+def _copy(source: Integers, target: Integers) -> None:
+    for word in range(len(source)):
+        target[word] = source[word]
+
+
+@inlined
+def _meet(some: Integers, others: Integers) -> bool:
+    both = 0
+    for word in range(len(some)):
+        both |= some[word] & others[word]
+    return both != 0
+
+
 @kernel
-def _reserve(planner: NodePlanner, begin: int, end: int) -> None:
+def _reserve(planner: NodePlanner, s: BatchState, begin: int, end: int) -> None:
+    """Nothing is planned to begin after the window, so it doesn't matter when a reservation ends there."""
+    steps, picked = planner.steps, planner.nodes.picked
     first = _split_at(planner, begin - begin % planner.resolution_seconds)
-    for step in range(first, _split_at(planner, round_up(end, planner.resolution_seconds))):
-        reserved = planner.reserved[planner.steps[step, _ROW]]
-        for word in range(len(reserved)):
-            reserved[word] |= planner.nodes.picked[word]
+    after_window = s.clock["now"] + planner.window_seconds + 1
+    last = _split_at(planner, min(round_up(end, planner.resolution_seconds), after_window))
+    steps[first, _BEGINS] = steps[last, _ENDS] = True
+    for word in range(len(picked)):
+        for step in range(first, last if picked[word] else 0):
+            planner.reserved[steps[step, _ROW], word] |= picked[word]
     planner.not_in_window.round[0] += 1  # With other nodes allowed, running jobs fall into other batches.
 
 
@@ -167,5 +211,6 @@ def _split_at(planner: NodePlanner, time: int) -> int:
     move_rows(planner.reserved, steps[step, _ROW], count, 1)
     move_rows(steps, step + 1, step + 2, count - step - 1)
     steps[step + 1, _TIME], steps[step + 1, _ROW] = time, count
+    steps[step + 1, _BEGINS] = steps[step + 1, _ENDS] = False
     planner.step_count[0] += 1
     return step + 1
