@@ -33,7 +33,7 @@ with the paper's mechanism. Being fitted, it confirms nothing.
 - **given**: the model was given it, or it is the paper's own arithmetic.
 - **untestable**: nothing published could decide it. **not run**: its log or its notebook wasn't run.
 
-**Does its direction hold without being fitted?** For this we simulate some twenty *guesses* at the site. They fit how
+**Does its direction hold without being fitted?** For this we simulate some twenty *guesses* at the site. They were fitted to how
 the machine ran, but never saw what a policy did. A plain description has no direction.
 
 - **holds**: at least 80% of the guesses have the paper's sign. **fails**: at most 20% do.
@@ -217,7 +217,8 @@ def write_combined(folder: Path, studies: list[str], fill_in: bool = False) -> N
         "their median, and the interval holds 80% of them. Any other is a 95% confidence interval.\n"
     )
     for study, rows in table.groupby("study", sort=False):
-        heading = f"\n## {study}\n\n{read_published(study)['paper']}.\n{cautions[study]}"
+        paper = "{paper}. {caution}".format(**read_published(study)).strip()
+        heading = f"\n## {study}\n\n{paper}\n{cautions[study]}"
         front += f"{heading}\n{claims_markdown(claims[claims.study == study], 'scorecard.md')}"
         detail += heading + _numbers_markdown(rows)
     write_csv(table, folder / "scorecard.csv")

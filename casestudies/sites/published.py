@@ -112,6 +112,7 @@ class _Paper(Struct):
     descriptions: dict[str, dict[str, Any]] = {}
     calibration_targets: list[str] = []
     own_logs: list[str] = []
+    caution: str = ""  # For the page of claims, under the paper's name.
 
 
 def claims_path(study: str) -> Path:

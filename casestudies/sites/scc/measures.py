@@ -17,9 +17,8 @@ def counted(schedule: pd.DataFrame) -> pd.DataFrame:
     return schedule.iloc[slice(*schedule.submit.searchsorted(period(schedule)))]
 
 
-def table_numbers(schedule: pd.DataFrame) -> dict[str, float]:
+def _table_numbers(jobs: pd.DataFrame, used: pd.Series) -> dict[str, float]:
     """The cells of Tables 1, 3, 5, 6 and 7 that the reconstruction is fitted to. Times are hours."""
-    jobs, used = counted(schedule), class_utilization(class_usage(schedule).sum())
     runtime, slots, kinds = jobs.runtime.to_numpy(), jobs.cores.to_numpy(), job_kinds(jobs)
     wait = jobs.wait.to_numpy(np.float32, na_value=np.nan) / HOUR
     found: dict[str, float] = {}
@@ -41,9 +40,13 @@ def table_numbers(schedule: pd.DataFrame) -> dict[str, float]:
     return found
 
 
-def claim_numbers(schedule: pd.DataFrame) -> dict[str, float]:
-    """Those, the overall arrivals and waits, and the contrasts of the claims. Without such jobs, one is missing."""
-    cells, jobs = pd.Series(table_numbers(schedule)), counted(schedule)
+def claim_numbers(schedule: pd.DataFrame, usage: pd.DataFrame | None = None) -> dict[str, float]:
+    """The tables' cells, the overall arrivals and waits, and the claims' contrasts. Without such jobs, one is missing.
+
+    Pass the schedule's `class_usage` if you have it already.
+    """
+    jobs, usage = counted(schedule), class_usage(schedule) if usage is None else usage
+    cells = pd.Series(_table_numbers(jobs, class_utilization(usage.sum())))
     users, arrivals = user_waits(jobs).dropna()[["slot_hours", "mean_wait_hours"]], hourly_arrivals(jobs)
     wait, mean = jobs.wait.astype(float).dropna() / HOUR, cells.rename(lambda name: name.removeprefix("mean_wait_"))
     log_gaps = np.log(HOUR / arrivals.clip(1))
