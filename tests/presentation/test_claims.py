@@ -12,6 +12,7 @@ from casestudies.presentation.claims import CLAIM_COLUMNS, claims_table, totals,
 from casestudies.presentation.scorecard import read_scorecard
 from casestudies.presentation.verdicts import Direction, direction_of, size_of
 from casestudies.sites.ensembles.ranges import Input
+from casestudies.sites import Ensemble
 from casestudies.sites.published import Check, read_published
 
 POSITIVE, EFFECT = Check("x", "positive"), Check("x", "effect", [15, 20])
@@ -218,3 +219,11 @@ def test_a_size_that_the_reader_set_is_kept():
     assert (given_or("weeks", 8, 3), given_or("weeks", None, 3)) == (8, 3)
     with pytest.raises(InputError, match="weeks must be"):
         given_or("weeks", 0, 3)
+
+
+@pytest.mark.parametrize("study", ["scc", "newcastle"])
+def test_the_page_says_how_few_guesses_fit(study, tmp_path):
+    ensemble = Ensemble.load(study)
+    write_combined(tmp_path, [study], fill_in=True)
+    sentence = f"Only {ensemble.search['members_that_fit']} of the project's {len(ensemble)} guesses met"
+    assert sentence in (tmp_path / "claims.md").read_text("utf-8")
