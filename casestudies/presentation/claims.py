@@ -33,8 +33,8 @@ with the paper's mechanism. Being fitted, it confirms nothing.
 - **given**: the model was given it, or it is the paper's own arithmetic.
 - **untestable**: nothing published could decide it. **not run**: its log or its notebook wasn't run.
 
-**Does its direction hold without being fitted?** For this we simulate some twenty *guesses* at the site. They were fitted to how
-the machine ran, but never saw what a policy did. A plain description has no direction.
+**Does its direction hold without being fitted?** For this we simulate some twenty *guesses* at the site. They were
+fitted to how the machine ran, but never saw what a policy did. A plain description has no direction.
 
 - **holds**: at least 80% of the guesses have the paper's sign. **fails**: at most 20% do.
 - **depends**: they disagree, and an input that we name decides it. **open**: chance decides.

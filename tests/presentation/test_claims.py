@@ -11,8 +11,8 @@ from casestudies.presentation import Scorecard, Study, finding, given_or
 from casestudies.presentation.claims import CLAIM_COLUMNS, claims_table, totals, write_combined
 from casestudies.presentation.scorecard import read_scorecard
 from casestudies.presentation.verdicts import Direction, direction_of, size_of
-from casestudies.sites.ensembles.ranges import Input
 from casestudies.sites import Ensemble
+from casestudies.sites.ensembles.ranges import Input
 from casestudies.sites.published import Check, read_published
 
 POSITIVE, EFFECT = Check("x", "positive"), Check("x", "effect", [15, 20])
