@@ -1,8 +1,8 @@
-"""Record a real Slurm before and after each of four changes. It takes 40 minutes, and needs what private_slurm.py does.
+"""Record a real Slurm before and after some changes. It takes 45 minutes, and needs what private_slurm.py does.
 
-    python tools/record_what_ifs.py [--out FOLDER] [--short]
+    python tools/record_what_ifs.py [--mixed] [--out FOLDER] [--short]
 
-One workload runs three times on each of the five clusters. docs/what-ifs.md describes the files.
+One workload runs three times on a cluster, and on each changed one. docs/report.md describes the files.
 """
 
 import argparse
@@ -28,7 +28,16 @@ KINDS = {
     "gpu": ("gpu", ["ed", "di"], 6.0, (10, 50), [f"-n2 --mem=8000 --gres=gpu:{n}" for n in (1, 1, 1, 2)]),
     "owned": ("owned", ["flo"], 1.5, (20, 50), ["-n4 --mem=4000", "-n8 --mem=8000"]),
 }
+MIXED_KINDS = {
+    "small": ("cpu", ["cy", "di"], 8.0, (6, 40), ["-n1 --mem=1000", "-n2 --mem=2000", "-n4 --mem=4000"]),
+    "large": ("cpu", ["ada"], 2.0, (20, 50), ["-n2 --mem=60000"]),
+    "a100": ("gpu", ["ed"], 3.5, (10, 50), ["-n2 --mem=8000 --gres=gpu:a100:1"]),
+    "v100": ("gpu", ["bo"], 3.0, (10, 50), ["-n2 --mem=8000 --gres=gpu:v100:1"]),
+    "bulk": ("cpu", ["flo"], 7.0, (15, 30), ["-n4 --mem=4000 --qos=bulk"]),
+}
 CHANGES = ["before", "gpu-node", "time-limit", "preemptible", "weights"]
+# By mixed cluster, the megabytes that a user may hold under the QOS bulk. Its jobs come faster than that lets them run.
+BULK_MB = {"mixed": 8000, "mixed-a100": 8000, "mixed-limit": 12000}
 SEED, REPEATS, LIMIT_SECONDS = 17, 3, 60
 # A job with time left over submits the rest of itself, as one that restarts from a checkpoint would.
 SCRIPT = """#!/bin/bash
@@ -64,6 +73,14 @@ def cluster(change: str) -> list[str]:
         "PriorityWeightAge": 10000,
         "PriorityWeightFairshare": 100000 * (change == "weights"),
     }
+    if change in BULK_MB:
+        models = {"v1": "v100", "v2": "v100", "a1": "a100"} | ({"a2": "a100"} if change == "mixed-a100" else {})
+        nodes = ["login1 CPUs=32 RealMemory=64000", "f1 CPUs=8 RealMemory=128000 Weight=5"]
+        nodes += [f"c{n} CPUs=8 RealMemory=32000" for n in (1, 2)]
+        nodes += [f"{name} CPUs=8 RealMemory=64000 Gres=gpu:{model}:2" for name, model in models.items()]
+        partitions = ["cpu Nodes=c[1-2],f1 Default=YES MaxTime=10", f"gpu Nodes={','.join(models)} MaxTime=10"]
+        settings |= {"PreemptType": "", "PreemptMode": "", "AccountingStorageEnforce": "limits,qos"}
+        settings["AccountingStorageTRES"] = "gres/gpu,gres/gpu:a100,gres/gpu:v100"
     options = [*(f"--node={node}" for node in nodes), *(f"--partition={partition}" for partition in partitions)]
     return [
         *options,
@@ -75,7 +92,7 @@ def cluster(change: str) -> list[str]:
 def workload(change: str, seconds: int, speed: int = 1) -> pd.DataFrame:
     """The same jobs for every change. Their users respect a shorter limit, and name a spare partition too."""
     rng, parts = np.random.default_rng(SEED), []
-    for partition, users, rate, (shortest, longest), options in KINDS.values():
+    for partition, users, rate, (shortest, longest), options in (MIXED_KINDS if change in BULK_MB else KINDS).values():
         count = round(rate * speed * seconds / 60)
         columns = {
             "submit": rng.integers(0, seconds, count),
@@ -87,6 +104,7 @@ def workload(change: str, seconds: int, speed: int = 1) -> pd.DataFrame:
     jobs["minutes"] = np.ceil((jobs.runtime + 5) * rng.uniform(1, 2, len(jobs)) / 60).astype(int)
     is_limited = (jobs.partition == "cpu") & (change == "time-limit")
     return jobs.assign(
+        change=change,
         piece=jobs.runtime.mask(is_limited, LIMIT_SECONDS),
         minutes=jobs.minutes.mask(is_limited, LIMIT_SECONDS // 60),
         partition=jobs.partition.replace({"cpu": "cpu,spare"} if change == "preemptible" else {}),
@@ -97,12 +115,17 @@ def drive(raw: Path) -> None:
     """Inside the cluster. It is exported once when the last job has been submitted, and once when all have ended."""
     os.environ["SLURM_TIME_FORMAT"] = "%s"
     slurm("sacctmgr", "-i", "add", "account", ",".join(set(USERS.values())))
+    jobs, qos = pd.read_csv(raw / "workload.csv"), "normal"
+    if bulk_mb := BULK_MB.get(jobs.change[0]):
+        slurm("sacctmgr", "-i", "add", "qos", "bulk", f"MaxTRESPU=mem={bulk_mb}")
+        slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxTRESPU=cpu=12,gres/gpu:v100=3", "MaxWall=5")
+        qos = "normal,bulk"
     for user, account in USERS.items():
-        slurm("sacctmgr", "-i", "add", "user", user, f"account={account}")
+        slurm("sacctmgr", "-i", "add", "user", user, f"account={account}", f"qos={qos}")
     conf = Path(os.environ["SLURM_CONF"])
     (script := conf.with_name("job.sh")).write_text(SCRIPT)
     export, origin = ADVICE[ADVICE.index("sacct") :].split(), int(time.time()) + 3
-    for job in pd.read_csv(raw / "workload.csv").itertuples():
+    for job in jobs.itertuples():
         time.sleep(max(origin + job.submit - time.time(), 0))
         options = [
             *job.options.split(),
@@ -132,20 +155,20 @@ def record(workloads: dict[str, pd.DataFrame], repeat: int, folder: Path) -> Non
     folder.mkdir(parents=True, exist_ok=True)
     with side_by_side(workloads, {change: cluster(change) for change in workloads}, __file__) as runs:
         for change, raw in runs.items():
-            for name in ("sacct.txt", "names.txt", *(["midway.txt"] if change == "before" else [])):
+            for name in ("sacct.txt", "names.txt", *(["midway.txt"] if change in ("before", "mixed") else [])):
                 packed = gzip.compress((raw / name).read_bytes(), mtime=0)
                 (folder / f"{change}-{repeat}.{name}.gz").write_bytes(packed)
             write_text(folder / f"{change}.conf", (raw / "slurm.conf").read_text())
-            write_text(
-                folder / f"{change}.toml", f'slurm_conf = "{change}.conf"\nsacctmgr = ["assoc.txt", "qos.txt"]\n'
-            )
-        for name in ("assoc.txt", "qos.txt"):
-            write_text(folder / name, (runs["before"] / name).read_text())
+            qos = f"{change}.qos.txt" if change in BULK_MB else "qos.txt"
+            write_text(folder / qos, (raw / "qos.txt").read_text())
+            write_text(folder / "assoc.txt", (raw / "assoc.txt").read_text())
+            write_text(folder / f"{change}.toml", f'slurm_conf = "{change}.conf"\nsacctmgr = ["assoc.txt", "{qos}"]\n')
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, help="by default, data/slurm-what-ifs")
+    parser.add_argument("--mixed", action="store_true", help="the cluster with unlike nodes, QOS limits and a backlog")
     parser.add_argument("--short", action="store_true", help="one run of two minutes, before any change; needs --out")
     parser.add_argument("--drive", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -153,7 +176,7 @@ def main() -> None:
         drive(options.drive)
     elif not options.short:
         for repeat in range(1, REPEATS + 1):
-            workloads = {change: workload(change, 600) for change in CHANGES}
+            workloads = {change: workload(change, 600) for change in (BULK_MB if options.mixed else CHANGES)}
             record(workloads, repeat, options.out or shipped("data", "slurm-what-ifs"))
     elif options.out is None:
         parser.error("--short needs --out, so that it doesn't replace the full recording")
