@@ -1,8 +1,9 @@
 """The description of a machine by its nodes and partitions. See docs/nodes.md."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -24,7 +25,8 @@ UNTYPED = ""  # The type of GPUs that have none.
 class Nodes:
     """Like nodes, such as `Nodes("n[1-4]", cores=16)`. Jobs go to those of lower `weight` first.
 
-    `gpus` is a number, or a number for each type. Without `memory_mb`, memory never runs out.
+    `gpus` is a number, or a number for each type. Without `memory_mb`, memory never runs out. Jobs may also hold
+    parts of the GPUs, which together have so many `shards`.
     """
 
     names: str
@@ -33,6 +35,7 @@ class Nodes:
     gpus: int | Mapping[str, int] = 0
     features: Sequence[str] = ()
     weight: int = 1
+    shards: int = 0
 
     def __post_init__(self) -> None:
         if not count_hosts(self.names):
@@ -44,11 +47,18 @@ class Nodes:
         for count in self.gpus_by_type.values():
             require_whole(f"the gpus of {self.names}", count, minimum=0)
         require_whole(f"the weight of {self.names}", self.weight, minimum=0)
+        require_whole(f"the shards of {self.names}", self.shards, minimum=0)
         object.__setattr__(self, "features", _names(self.features))
 
     @property
     def gpus_by_type(self) -> dict[str, int]:
-        return dict(self.gpus) if isinstance(self.gpus, Mapping) else {UNTYPED: self.gpus}
+        """In lower case, since Slurm compares them so."""
+        given = self.gpus if isinstance(self.gpus, Mapping) else {UNTYPED: self.gpus}
+        return {name.lower(): count for name, count in given.items()}
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(self.gpus_by_type.values())
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,9 @@ class Partition:
     preempt: str = "off"
     default: bool = False
     max_nodes: int | None = None  # Of one job.
+    groups: Sequence[str] | None = None
+    qos: Sequence[str] | None = None
+    denied_qos: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name))
@@ -78,13 +91,21 @@ class Partition:
             require_whole(f"the max_seconds of {self.name}", self.max_seconds, minimum=0)
         require_whole(f"the tier of {self.name}", self.tier, minimum=0)
         _require_mode(self.preempt)
-        object.__setattr__(self, "accounts", None if self.accounts is None else _names(self.accounts))
-        object.__setattr__(self, "denied_accounts", _names(self.denied_accounts))
+        for name in ("accounts", "denied_accounts", "groups", "qos", "denied_qos"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _names(given))
 
-    def admits(self, accounts: pd.Series) -> np.ndarray:
-        """A job of unknown account is admitted."""
-        is_listed = accounts.isna() | accounts.isin(self.accounts or []) | (self.accounts is None)
-        return (is_listed & ~accounts.isin(self.denied_accounts)).to_numpy()
+    def opened(self) -> "Partition":
+        """Without its limits, and open to all."""
+        anyone: dict[str, Any] = {"accounts": None, "denied_accounts": (), "groups": None, "qos": None, "denied_qos": ()}
+        return replace(self, max_seconds=None, max_nodes=None, **anyone)
+
+    def admits(self, accounts: pd.Series, groups: pd.Series | None = None, qos: pd.Series | None = None) -> np.ndarray:
+        """A job of unknown account is admitted. A log has only a user's first group, so the account may stand in."""
+        is_admitted = _passes(accounts, self.accounts, self.denied_accounts)
+        if self.groups is not None:
+            is_admitted &= _passes(accounts, self.groups) | (groups is not None and is_among(groups, self.groups))
+        return is_admitted if qos is None else is_admitted & _passes(qos, self.qos, self.denied_qos)
 
 
 @dataclass(frozen=True)
@@ -116,8 +137,9 @@ class Down:
 
 @dataclass(frozen=True)
 class Cluster:
-    """Without `partitions`, all nodes are one. A pre-empted job may start again after `requeue_seconds`.
+    """Without `partitions`, all nodes are one. With them, a node that is in none doesn't count.
 
+    A pre-empted job may start again after `requeue_seconds`.
     Unless the scheduler `counts_memory`, a job needs a node with its memory, but leaves it all to the others there.
     """
 
@@ -148,10 +170,12 @@ class Cluster:
             for name, count in Counter(names).most_common(1):
                 if count > 1:
                     raise InputError(f"the {what} {name} is defined twice")
+        for span in self.down:
+            self.rows_of(span.nodes)
         if self.cores > MAX_CORES:
             raise InputError(f"a cluster can't have {self.cores} cores")
-        for nodes in [part.nodes for part in self.partitions] + [span.nodes for span in self.down]:
-            self.rows_of(nodes)
+        if not self.cores:
+            raise InputError("no partition has any node")
 
     @cached_property
     def _in_order(self) -> list[tuple[str, int]]:
@@ -173,6 +197,17 @@ class Cluster:
         return {None: np.arange(len(self.names))}
 
     @cached_property
+    def members(self) -> np.ndarray:
+        """For each partition, whether each of `names` is in it."""
+        rows = [self.rows_of(part.nodes) for part in self.partitions or [Partition("")]]
+        return np.array([np.bincount(own, minlength=len(self.names)) > 0 for own in rows])
+
+    @cached_property
+    def gpu_parts(self) -> int:
+        """A simulation counts each GPU as so many parts, so that every shard is a whole number of them."""
+        return math.lcm(*(like.shards // math.gcd(like.shards, like.gpu_count) for like in self.nodes if like.shards))
+
+    @cached_property
     def cores(self) -> int:
         return int(self.capacity()["cores"] or 0)
 
@@ -186,15 +221,16 @@ class Cluster:
         return self._rows_by_list[nodes].copy()
 
     def capacity(self, nodes: str | None = None) -> dict[str, int | None]:
-        """The `nodes`, `cores`, `memory_mb` and `gpus` of a list of nodes, or of all. Memory may be unknown."""
-        counts = np.bincount(self.kinds[self.rows_of(nodes)], minlength=len(self.nodes)).tolist()
+        """The `nodes`, `cores`, `memory_mb` and `gpus` of a list of nodes, or of all in use. Memory may be unknown."""
+        rows = self.members.any(axis=0) if nodes is None else self.rows_of(nodes)
+        counts = np.bincount(self.kinds[rows], minlength=len(self.nodes)).tolist()
         present = [(count, like) for count, like in zip(counts, self.nodes, strict=True) if count]
         has_memory = all(like.memory_mb for _, like in present)
         return {
             "nodes": sum(counts),
             "cores": sum(count * like.cores for count, like in present),
             "memory_mb": sum(count * (like.memory_mb or 0) for count, like in present) if has_memory else None,
-            "gpus": sum(count * sum(like.gpus_by_type.values()) for count, like in present),
+            "gpus": sum(count * like.gpu_count for count, like in present),
         }
 
 
@@ -229,9 +265,22 @@ def partition_names(jobs: pd.DataFrame, cluster: Cluster | None) -> pd.Categoric
     if not (cluster and cluster.partitions):
         return pd.Categorical(stated.astype("str").fillna("")) if stated.isna().any() else stated
     names = pd.Index([partition.name for partition in cluster.partitions], dtype="str")
-    rows = np.append(names.get_indexer(stated.categories), -1)[stated.codes]
+    rows = names.get_indexer(stated.categories)
+    first_named = names.get_indexer(stated.categories.str.replace(",.*", "", regex=True))  # Of a job that named several.
+    rows = np.append(np.where(rows < 0, first_named, rows), -1)[stated.codes]
     default = np.argmax([partition.default for partition in cluster.partitions])
     return pd.Categorical.from_codes(np.where(rows < 0, default, rows), names)
+
+
+def is_among(values: Any, names: Sequence[str]) -> np.ndarray:
+    """Without regard to letter case, as Slurm compares accounts, QOS and types of GPU."""
+    given = pd.Categorical(values)
+    is_named = given.categories.astype("str").str.lower().isin([name.lower() for name in names])
+    return np.append(is_named, False)[given.codes]
+
+
+def _passes(values: pd.Series, allowed: Sequence[str] | None, denied: Sequence[str] = ()) -> np.ndarray:
+    return (allowed is None or values.isna().to_numpy() | is_among(values, allowed)) & ~is_among(values, denied)
 
 
 def _names(given: Any) -> tuple[str, ...]:

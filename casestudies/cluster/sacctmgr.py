@@ -14,7 +14,8 @@ ASSOC_COMMAND = (
     "MaxWall,MaxSubmit,GrpTRESMins,GrpTRESRunMins"
 )
 _ADVICE = f"save the output of `sacctmgr -P show qos` or `{ASSOC_COMMAND}`, with its header"
-_SPELLINGS = {"par name": "parentname", "fairshare": "share"}
+_SPELLINGS = {"par name": "parentname", "fairshare": "share", "maxtrespj": "maxtres", "maxtresperjob": "maxtres"}
+_CASELESS = ["cluster", "account", "parentname", "name", "preempt", "preemptmode", "flags"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def read_sacctmgr(paths: Iterable[str | Path], cluster_name: str = "") -> Databa
             raise InputError(f"{path} has no column Account or Name between bars; {_ADVICE}")
         database.spellings.update(zip(names, header, strict=True))
         for number, row in enumerate(rows, 2):
-            record = {name: cell for name, cell in zip(names, row, strict=False) if cell}
+            cells = zip(names, row, strict=False)
+            record = {name: cell.lower() if name in _CASELESS else cell for name, cell in cells if cell}
             if len(row) != len(names) or not record.keys() & {"account", "name"}:
                 raise InputError(f"{path}, row {number}: expected {len(names)} cells with a name among them; {_ADVICE}")
             (database.associations if "account" in names else database.qos).append(record)

@@ -24,28 +24,35 @@ class SlurmFiles(str):
     fault: str = ""
     has_database: bool = False
     paths: Sequence[Path] = ()  # Those named, and those that they include.
+    settings: Mapping[str, Any] = {}  # Of the site file that names them.
     _contents: tuple[SlurmConf, Database] | None = None
 
     @classmethod
-    def read(cls, path: Path, sacctmgr: Sequence[str | Path] = ()) -> Self:
-        files = cls(path)
+    def read(cls, path: Path, sacctmgr: Sequence[str | Path] = (), database: Database | None = None) -> Self:
+        """`database` is what the `sacctmgr` files held, if they have been read before."""
+        files, conf = cls(path), read_slurm_conf(path)
         files.has_database = bool(sacctmgr)
-        files.paths = [path, *map(Path, sacctmgr)]
+        files.paths = [path, *map(Path, sacctmgr), *conf.files[1:]]
         try:
-            conf = read_slurm_conf(path)
-            files.paths += conf.files[1:]
-            database = read_sacctmgr(sacctmgr, conf.value("clustername"))
+            for fault in conf.faults:
+                raise InputError(fault)
+            database = database or read_sacctmgr(sacctmgr, conf.value("clustername"))
             files._contents = conf, database
             if cluster := conf_cluster(conf):
                 files.cluster = with_database(cluster, conf, database)
         except InputError as error:
-            files.fault = str(error)
+            files.fault = "; ".join([str(error), *(f"Include {name} wasn't found" for name in conf.missing_files)])
         return files
 
     def contents(self) -> tuple[SlurmConf, Database]:
         if self._contents is None:
             raise InputError(self.fault)
         return self._contents
+
+    @property
+    def conf(self) -> SlurmConf:
+        """Empty if it is faulty."""
+        return self._contents[0] if self._contents else SlurmConf()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # pandas copies a table's attrs at every step.

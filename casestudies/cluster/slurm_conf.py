@@ -1,9 +1,9 @@
-"""The lines of a slurm.conf, or of what `scontrol show config` prints, and the nodes and partitions in them."""
+"""The lines of a slurm.conf, or of what `scontrol show` prints, and the nodes and partitions in them."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from casestudies.base.clock import DAY, HOUR, MINUTE
@@ -17,8 +17,16 @@ Record = dict[str, str]  # By lower-case name.
 # Each of these begins a line whose other settings describe one thing.
 _RECORDS = ["nodename", "partitionname", "nodeset", "downnodes", "frontendname"]
 # After "= ", a word with an equals sign of its own is a value only if it is one of Slurm's lower-case options.
-_PAIR = re.compile(r'(\w+)\s*=(?:\s+(?![A-Z]\w*\s*=))?("[^"]*"|\S*)')
+_PAIR = re.compile(r'(\w+)\s*=(?:\s+(?![A-Z]\w*\s*=))?((?:"[^"]*"|\S)*)')
 _SHOWN = re.compile(r"(\w+(?:\[\d+\])?) += ?(.*)")
+# What `scontrol show node` calls the settings of a node. All else that it prints is the state of the moment.
+_SHOWN_OF_NODES = {"CPUTot": "CPUs", "AvailableFeatures": "Features"} | {
+    name: name
+    for name in "NodeName Sockets CoresPerSocket ThreadsPerCore CoreSpecCount CPUSpecList RealMemory MemSpecLimit "
+    "Features Gres Weight State Partitions".split()
+}
+_UNLIMITED = ("UNLIMITED", "INFINITE", "-1")
+_YES = ("yes", "true", "up", "1")
 _MOST_INCLUDES = 10_000
 _CREDENTIAL_SECONDS = 120  # A requeued job waits for its old credential to expire, and a second more.
 
@@ -29,6 +37,7 @@ class SlurmConf:
 
     files: list[Path] = field(default_factory=list)  # The slurm.conf, and those that it includes.
     missing_files: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # Reading goes on after one, so that all `files` are known.
     settings: dict[str, tuple[str, str]] = field(default_factory=dict)
     records: dict[str, list[Record]] = field(default_factory=lambda: {kind: [] for kind in _RECORDS})
     spellings: dict[str, str] = field(default_factory=dict)  # Of the records' names.
@@ -40,10 +49,19 @@ class SlurmConf:
     def options(self, key: str) -> list[str]:
         return [option for option in map(str.strip, self.value(key).lower().split(",")) if option]
 
+    def enforces(self, *words: str) -> bool:
+        """Whether AccountingStorageEnforce has one of these words, or one that implies them all."""
+        return bool({*words, "safe", "all"} & set(self.options("accountingstorageenforce")))
+
+    @property
+    def is_whole(self) -> bool:
+        """A whole slurm.conf names its controller. An excerpt's silence about accounting says nothing."""
+        return any(key.startswith(("slurmctldhost", "controlmachine")) for key in self.settings)
+
 
 def read_slurm_conf(path: Path) -> SlurmConf:
     if not path.is_file():
-        raise InputError(f"slurm_conf names {path}, which is not a file")
+        return SlurmConf(faults=[f"slurm_conf names {path}, which is not a file"])
     conf, defaults = SlurmConf(), dict[str, Record]()
     for pairs in _lines(path, conf, []):
         if (kind := pairs[0][0].lower()) not in _RECORDS:
@@ -55,22 +73,30 @@ def read_slurm_conf(path: Path) -> SlurmConf:
             defaults[kind] = record
         else:
             conf.records[kind].append(record)
+    if not conf.records["partitionname"]:  # `scontrol show node` alone still says which has which.
+        members: dict[str, list[str]] = {}
+        for record in conf.records["nodename"]:
+            for name in filter(None, record.get("partitions", "").split(",")):
+                members.setdefault(name, []).append(record["nodename"])
+        conf.spellings.update(partitionname="PartitionName", nodes="Nodes")
+        conf.records["partitionname"] = [{"partitionname": key, "nodes": ",".join(own)} for key, own in members.items()]
     return conf
 
 
 def _lines(path: Path, conf: SlurmConf, including: list[Path]) -> Iterator[list[tuple[str, str]]]:
     """The (name, value) pairs of each line."""
     conf.files.append(path)
-    if path.resolve() in including:
-        raise InputError(f"{path} includes itself")
-    if len(conf.files) > _MOST_INCLUDES or len(including) > 50:
-        raise InputError(f"{conf.files[0]} includes more than {_MOST_INCLUDES:,} files, or files more than 50 deep")
-    text = read_text(path)
-    if re.search(r"^\s*(Configuration data as of|SLURM_VERSION +=)", text, re.MULTILINE):
-        # The sections that follow describe plugins.
-        for line in re.split(r"^\s*\w[\w ]* Configuration:\s*$", text, flags=re.MULTILINE)[0].splitlines():
-            if found := _SHOWN.fullmatch(line.strip().expandtabs()):
-                yield [(found[1], found[2].strip())]
+    try:
+        if path.resolve() in including:
+            raise InputError(f"{path} includes itself")
+        if len(conf.files) > _MOST_INCLUDES or len(including) > 50:
+            raise InputError(f"{conf.files[0]} includes over {_MOST_INCLUDES:,} files, or files more than 50 deep")
+        text = read_text(path)
+    except InputError as error:
+        conf.faults.append(str(error))
+        return
+    if re.search(r"(?m)^\s*(Configuration data as of|SLURM_VERSION +=)|^[^#\n]*\s(CPUTot|TotalCPUs)=", text):
+        yield from _shown_lines(text)
         return
     pending = ""
     for number, line in enumerate([*text.splitlines(), ""], 1):
@@ -79,35 +105,54 @@ def _lines(path: Path, conf: SlurmConf, including: list[Path]) -> Iterator[list[
         if pending or not (line := line.strip()):
             continue
         if found := re.fullmatch(r"include\s+(.+)", line, re.IGNORECASE):
-            if not (targets := included_files(path, found[1].replace("%c", conf.value("clustername").lower()))):
+            name = found[1].strip('"').replace("%c", conf.value("clustername").lower())
+            if not (targets := _included_files(Path(name), [path.parent, conf.files[0].parent])):
                 conf.missing_files.append(found[1])
-            for target in targets:
+            for target in targets if len(conf.files) <= _MOST_INCLUDES else ():
                 yield from _lines(target, conf, [*including, path.resolve()])
         elif _PAIR.sub("", line).strip():
-            raise InputError(f"{path}, line {number}: expected NAME=VALUE, not {line[:60]!r}")
+            conf.faults.append(f"{path}, line {number}: expected NAME=VALUE, not {line[:60]!r}")
         else:
-            yield [(name, value.strip('"')) for name, value in _PAIR.findall(line)]
+            yield [(name, value.replace('"', "")) for name, value in _PAIR.findall(line)]
 
 
-def included_files(path: Path, name: str) -> list[Path]:
-    """A copy of the settings is seldom where Slurm keeps them, so a file of that name beside this one comes first."""
-    named = Path(name.strip())
-    places = [path.parent / named.name, named] if named.is_absolute() else [path.parent / named]
-    for target in places:
+def _shown_lines(text: str) -> Iterator[list[tuple[str, str]]]:
+    """Of `scontrol show config`, `node` and `partition`, in any order."""
+    for block in re.split(r"(?m)^(?=NodeName=|PartitionName=|Configuration data as of)", text):
+        if not block.startswith(("NodeName=", "PartitionName=")):
+            # The sections that follow describe plugins.
+            for line in re.split(r"(?m)^\s*\w[\w ]* Configuration:\s*$", block)[0].splitlines():
+                if found := _SHOWN.fullmatch(line.strip().expandtabs()):
+                    yield [(found[1], found[2].strip())]
+            continue
+        block = re.sub(r"\s(Reason|Comment|Extra)=.*", "", block)  # Free text.
+        pairs = [pair for pair in re.findall(r"(?<!\S)(\w+)=(\S+)", block) if pair[1] not in ("(null)", "N/A")]
+        if block.startswith("NodeName="):
+            pairs = [(_SHOWN_OF_NODES[name], value) for name, value in pairs if name in _SHOWN_OF_NODES]
+        if pairs:
+            yield pairs
+
+
+def _included_files(named: Path, folders: list[Path]) -> list[Path]:
+    """A copy of the settings is seldom where Slurm keeps them, so the end of a full path is first sought in it."""
+    ends = [Path(*named.parts[first:]) for first in range(1, len(named.parts))] if named.is_absolute() else []
+    for target in [folder / end for end in [*ends, named] for folder in folders]:
         if found := sorted(file for file in target.parent.glob(target.name or "_") if file.is_file()):
             return found
     return []
 
 
 def whole_number(name: str, value: str) -> int:
-    if not re.fullmatch(r"-?[0-9]{1,15}", value):
+    if value.upper() in _UNLIMITED[:2]:
+        return 2**32 - 1
+    if not (found := re.fullmatch(r"([-+]?[0-9]{1,15})([kK]?)", value)):
         raise InputError(f"{name} must be a whole number, not {value!r}")
-    return int(value)
+    return int(found[1]) * (1024 if found[2] else 1)
 
 
 def slurm_minutes(name: str, value: str) -> int | None:
     """Slurm's forms of a time, rounded up to minutes as it does. None is no limit."""
-    if value.strip().upper() in ("UNLIMITED", "INFINITE", "-1"):
+    if value.strip().upper() in _UNLIMITED:
         return None
     found = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", value.strip())
     if not found:
@@ -126,7 +171,7 @@ def preempt_mode(text: str, conf: SlurmConf) -> str:
 
 def conf_cluster(conf: SlurmConf) -> Cluster | None:
     """None if the file defines no node. Pre-emption by QOS is in Slurm's database, and is added from there."""
-    nodes = [_nodes(record) for record in conf.records["nodename"] if record.get("state", "").upper() != "FUTURE"]
+    nodes = [_nodes(record) for record in conf.records["nodename"] if "FUTURE" not in record.get("state", "").upper()]
     if not nodes:
         return None
     sets = {record["nodeset"]: _node_set(record, nodes) for record in conf.records["nodeset"]}
@@ -134,29 +179,54 @@ def conf_cluster(conf: SlurmConf) -> Cluster | None:
     unused -= {name for like in nodes for name in expand_hosts(like.names)}
     expiry = re.search(r"cred_expire=([0-9]{1,9})", conf.value("authinfo"))
     shared = conf.value("selecttypeparameters").lower()
+    partitions = [_partition(record, conf, sets, unused) for record in conf.records["partitionname"]]
+    default = [partition for partition in partitions if partition.default][-1:]
     return Cluster(
         nodes,
-        [_partition(record, conf, sets, unused) for record in conf.records["partitionname"]],
+        [replace(partition, default=partition in default) for partition in partitions],
         requeue_seconds=1 + (int(expiry[1]) if expiry else _CREDENTIAL_SECONDS),
         counts_memory="memory" in shared or not re.search(r"cr_(cpu|core|socket)\b", shared),
     )
 
 
+def out_of_service(conf: SlurmConf) -> set[str]:
+    """The nodes that are set down or drained."""
+    lists = [own["nodename"] for own in conf.records["nodename"] if re.search("(?i)down|drain|fail", _state(own))]
+    return set(expand_hosts(",".join(lists + [record["downnodes"] for record in conf.records["downnodes"]])))
+
+
+def _state(record: Record) -> str:
+    """A node that is powered down comes back for a job."""
+    return re.sub(r"(?i)power\w*", "", record.get("state", ""))
+
+
 def node_cores(record: Record) -> int:
-    stated = sorted(record.keys() & {"cpus", "procs"})[:1]
-    sockets = ["sockets"] if "sockets" in record else ["boards", "socketsperboard"]
-    parts = stated or [*sockets, "corespersocket", "threadspercore"]
-    return math.prod(whole_number(name, record.get(name, "1")) for name in parts)
+    """Those left for jobs. Slurm recomputes a count of CPUs that contradicts the sockets."""
+
+    def count(name: str, default: int = 1) -> int:
+        return max(whole_number(name, record[name]), 1) if name in record else default
+
+    cpus, cores, threads = count("cpus", count("procs", 0)), count("corespersocket"), count("threadspercore")
+    sockets = count("boards") * count("socketsperboard", 0) or count("sockets", 0)
+    if not sockets:
+        sockets = cpus // (cores * threads) if cpus and cpus % (cores * threads) == 0 else count("boards")
+    if cpus not in (sockets, sockets * cores):
+        cpus = sockets * cores * threads
+    if listed := record.get("cpuspeclist"):
+        return cpus - len(expand_hosts(f"[{listed}]"))
+    return cpus - whole_number("CoreSpecCount", record.get("corespeccount", "0")) * max(cpus // (sockets * cores), 1)
 
 
 def _nodes(record: Record) -> Nodes:
-    gpus: dict[str, int] = {}
-    for resource in re.sub(r"\(.*?\)", "", record.get("gres", "")).split(","):
-        name, *parts = resource.split(":")
-        if name.lower() == "gpu":
-            count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
+    gpus, shards = dict[str, int](), 0
+    for resource in re.sub(r"\(.*?\)", "", record.get("gres", "").lower()).split(","):
+        name, *parts = resource.removeprefix("gres/").split(":")
+        count = whole_number("Gres", parts.pop()) if parts and re.fullmatch("[0-9]+k?", parts[-1]) else 1
+        if name == "gpu":
             kind = parts[0] if parts else UNTYPED
             gpus[kind] = gpus.get(kind, 0) + count
+        elif name in ("shard", "mps"):
+            shards = max(shards, count)
     memory = whole_number("RealMemory", record.get("realmemory", "1"))
     memory -= whole_number("MemSpecLimit", record.get("memspeclimit", "0"))
     return Nodes(
@@ -166,6 +236,7 @@ def _nodes(record: Record) -> Nodes:
         gpus if gpus.keys() - {UNTYPED} else gpus.get(UNTYPED, 0),
         record.get("features", record.get("feature", "")),
         whole_number("Weight", record.get("weight", "1")),
+        shards,
     )
 
 
@@ -185,19 +256,29 @@ def _partition(record: Record, conf: SlurmConf, sets: Mapping[str, list[str]], u
             sorted({node for name in named for node in sets.get(name, [name])} - unused, key=natural_order)
         )
     minutes = slurm_minutes("MaxTime", record.get("maxtime", "UNLIMITED"))
-    is_any_width = record.get("maxnodes", "UNLIMITED").upper() in ("UNLIMITED", "INFINITE", "-1")
+    is_any_width = record.get("maxnodes", "UNLIMITED").upper() in _UNLIMITED
     by_partition = conf.value("preempttype").lower() == "preempt/partition_prio"
-    sharing, allowed = record.get("oversubscribe", record.get("shared", "")), record.get("allowaccounts", "ALL")
+    sharing = record.get("oversubscribe", record.get("shared", ""))
+    accounts, groups, qos = (_listed(record, f"allow{kind}") for kind in ("accounts", "groups", "qos"))
+    checks_accounts = conf.enforces("associations", "limits", "qos", "wckeys") or not conf.is_whole
     is_exclusive = "EXCLUSIVE" in sharing.upper() or record.get("exclusive", "").upper() == "NODE"
     return Partition(
         record["partitionname"],
         nodes,
         max_seconds=None if minutes is None else minutes * MINUTE,
         tier=whole_number("PriorityTier", record.get("prioritytier", record.get("priority", "1"))),
-        accounts=None if allowed.upper() == "ALL" else allowed,
-        denied_accounts=record.get("denyaccounts", "") if allowed.upper() == "ALL" else (),
+        accounts=accounts if checks_accounts else None,
+        denied_accounts=record.get("denyaccounts", "").lower() if checks_accounts and accounts is None else (),
+        groups=groups,
+        qos=qos,
+        denied_qos=record.get("denyqos", "").lower() if qos is None else (),
         exclusive=is_exclusive or conf.value("selecttype").lower() == "select/linear",
         preempt=preempt_mode(record.get("preemptmode", conf.value("preemptmode")), conf) if by_partition else "off",
-        default=record.get("default", "").upper() == "YES",
+        default=record.get("default", "").lower() in _YES,
         max_nodes=None if is_any_width else whole_number("MaxNodes", record["maxnodes"]) or None,
     )
+
+
+def _listed(record: Record, key: str) -> str | None:
+    """None for all."""
+    return None if (names := record.get(key, "").lower()) in ("", "all") else names

@@ -55,6 +55,7 @@ SCHEMA = {
     "eligible": Column(Kind.MOMENT),
     "nodes": Column(Kind.COUNT, is_resource=True, most=MAX_CORES),
     "gpus": Column(Kind.COUNT, is_resource=True, most=MAX_CORES),
+    "shards": Column(Kind.COUNT, is_resource=True, most=MAX_CORES),  # Parts of GPUs.
     "memory_mb": Column(Kind.COUNT, is_resource=True),
     "array_id": Column(Kind.COUNT, most=2**62),
     "account": Column(Kind.LABEL, is_private=True),

@@ -9,9 +9,10 @@ from casestudies.simulators.batch.queue import enqueue
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NONE, inlined, record
 
-# `work` is in requested core-seconds.
-AMOUNTS = record("jobs cores gpus work")
-CAP = record("group jobs cores gpus work")
+# `work` is in requested core-seconds, and `nodes` in parts of which a node has NODE_PARTS.
+AMOUNTS = record("jobs cores gpus memory_mb nodes work")
+CAP = record("group jobs cores gpus memory_mb nodes work")
+NODE_PARTS = 10**6
 TURN = record("considered first_in_line last_in_line")
 
 
@@ -22,7 +23,7 @@ class LimitsState(NamedTuple):
     next_in_line: Integers
     turns: Any
     promoted: Integers  # Their count, then the jobs that have left their user's line and join the queue next.
-    gpus: Integers  # By job.
+    held: Integers  # By job: its gpus, memory_mb and nodes.
     kind: Integers  # By job. Its caps are caps[first_cap[kind]:first_cap[kind + 1]].
     first_cap: Integers
     caps: Any
@@ -58,8 +59,10 @@ class LimitsState(NamedTuple):
             running = self.running[cap["group"]]
             if (
                 running["jobs"] >= cap["jobs"]
-                or (running["cores"] > 0 and running["cores"] + record["cores"] > cap["cores"])
-                or (running["gpus"] > 0 and self.gpus[job] > 0 and running["gpus"] + self.gpus[job] > cap["gpus"])
+                or _exceeds(running["cores"], record["cores"], cap["cores"])
+                or _exceeds(running["gpus"], self.held[job, 0], cap["gpus"])
+                or _exceeds(running["memory_mb"], self.held[job, 1], cap["memory_mb"])
+                or _exceeds(running["nodes"], self.held[job, 2], cap["nodes"])
                 or (running["work"] > 0 and running["work"] + record["cores"] * record["request"] > cap["work"])
             ):
                 return not self.is_exempt[job]
@@ -89,10 +92,17 @@ class LimitsState(NamedTuple):
 
 
 @inlined
+def _exceeds(running: int, more: int, most: int) -> bool:
+    return running > 0 and more > 0 and running + more > most
+
+
+@inlined
 def _count(limits: LimitsState, s: BatchState, job: int, sign: int) -> None:
     for row in range(limits.first_cap[limits.kind[job]], limits.first_cap[limits.kind[job] + 1]):
         running = limits.running[limits.caps[row]["group"]]
         running["jobs"] += sign
         running["cores"] += sign * s.jobs[job]["cores"]
-        running["gpus"] += sign * limits.gpus[job]
+        running["gpus"] += sign * limits.held[job, 0]
+        running["memory_mb"] += sign * limits.held[job, 1]
+        running["nodes"] += sign * limits.held[job, 2]
         running["work"] += sign * s.jobs[job]["cores"] * s.jobs[job]["request"]

@@ -7,21 +7,26 @@ import numpy as np
 import pandas as pd
 
 from casestudies.cluster import cluster_of, partition_names
+from casestudies.cluster.needs import partition_rows
 from casestudies.errors import InputError, require_positive, require_whole, unknown
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
-from casestudies.simulators.batch.caps import AMOUNTS, CAP, TURN, LimitsState
+from casestudies.simulators.batch.caps import AMOUNTS, CAP, NODE_PARTS, TURN, LimitsState
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows, owner_rows
 
-_OWNERS = ["user", "account", "qos", "partition"]
+OWNERS = ["user", "account", "qos", "partition", "gpu_type"]
+_CASELESS = ["account", "qos", "gpu_type"]
+_HELD = ["gpus", "memory_mb", "nodes"]
+_AMOUNTS = ["jobs", "cores", *_HELD]
 
 
 @dataclass(frozen=True)
 class Cap:
-    """The most `jobs`, `cores` and `gpus` that some jobs may have running together.
+    """The most `jobs`, `cores`, `gpus`, `memory_mb` and `nodes` that some jobs may have running together.
 
-    It covers the jobs of this `user`, `account`, `qos` and `partition`. Each is a name, a list, or None for any. With
-    `per="user"`, say, each user among them has the cap to themselves.
+    It covers the jobs of this `user`, `account`, `qos`, `partition` and `gpu_type`. Each is a name, a list, or None for
+    any. With `per="user"`, say, each user among them has the cap to themselves. Jobs of `unless_qos` or
+    `unless_partition` count towards it, but never wait for it. A job that shares a node counts as its part of it.
     """
 
     jobs: int | None = None
@@ -32,18 +37,37 @@ class Cap:
     account: str | Sequence[str] | None = None
     qos: str | Sequence[str] | None = None
     partition: str | Sequence[str] | None = None
+    memory_mb: int | None = None
+    nodes: int | None = None
+    gpu_type: str | Sequence[str] | None = None
+    unless_qos: Sequence[str] = ()
+    unless_partition: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        given = {name: amount for name in ("jobs", "cores", "gpus") if (amount := getattr(self, name)) is not None}
+        given = {name: amount for name in _AMOUNTS if (amount := getattr(self, name)) is not None}
         if not given:
-            raise InputError("a cap needs jobs, cores or gpus")
+            raise InputError("a cap needs jobs, cores, gpus, memory_mb or nodes")
         for name, amount in given.items():
             require_whole(f"a cap's {name}", amount)
-        if self.per is not None and self.per not in _OWNERS:
-            raise unknown("per of a cap:", self.per, _OWNERS)
-        for name in _OWNERS:
+        if self.per is not None and self.per not in OWNERS:
+            raise unknown("per of a cap:", self.per, OWNERS)
+        for name in [*OWNERS, "unless_qos", "unless_partition"]:
             if (names := getattr(self, name)) is not None:
-                object.__setattr__(self, name, tuple(map(str, [names] if np.isscalar(names) else names)))
+                texts = map(str, [names] if np.isscalar(names) else names)
+                object.__setattr__(self, name, tuple(map(str.lower, texts) if name in _CASELESS else texts))
+
+
+def owners_of(jobs: pd.DataFrame) -> dict[str, pd.Series]:
+    """Each job's names, as caps are matched with them."""
+    columns = {"user": jobs.user, "account": accounts_of(jobs), "partition": partition_names(jobs, cluster_of(jobs))}
+    owners = {}
+    for name in OWNERS:
+        given = pd.Categorical(columns[name]) if name in columns else labels(jobs, name)
+        texts = given.categories.astype("str")
+        texts = texts.str.lower() if name in _CASELESS else texts
+        codes, known = pd.factorize(pd.Index([*texts, {"qos": "normal", "gpu_type": ""}.get(name)], dtype="str"))
+        owners[name] = pd.Series(pd.Categorical.from_codes(codes[given.codes], known))
+    return owners
 
 
 @dataclass(frozen=True)
@@ -102,10 +126,7 @@ class Limits:
     def _part(self, jobs: pd.DataFrame) -> LimitsState | None:
         if not (self.jobs_per_user or self._caps_running_work):
             return None
-        named = {"user": jobs.user, "account": accounts_of(jobs)}
-        if self.caps:
-            qos = labels(jobs, "qos").astype("str").fillna("normal")
-            named |= {"qos": pd.Series(qos), "partition": pd.Series(partition_names(jobs, cluster_of(jobs)))}
+        named = owners_of(jobs) if self.caps else {"user": jobs.user, "account": accounts_of(jobs)}
         owners = {name: owner_rows(values) for name, values in named.items()}
         traits = {name: rows for name, (rows, _) in owners.items()}
         for name in ("user_running_jobs", "user_running_cores"):
@@ -131,13 +152,29 @@ class Limits:
             next_in_line=np.zeros(len(jobs), np.int64),
             turns=np.full(traits["user"].max(initial=0) + 1, np.array((0, NONE, NONE), TURN)),
             promoted=np.zeros(len(jobs) + 1, np.int64),
-            gpus=np.array(whole_numbers(jobs, "gpus", missing=0) if self.caps else np.zeros(len(jobs), np.int64)),
+            held=np.column_stack([self._held(jobs, name) for name in _HELD]),
             kind=kind,
             first_cap=np.bincount(of_kind + 1, minlength=len(examples) + 1).cumsum(),
             caps=np.concatenate(tables)[np.argsort(of_kind, kind="stable")],
             running=np.zeros(groups, AMOUNTS),
             is_exempt=np.array(on_demand),
         )
+
+    def _held(self, jobs: pd.DataFrame, name: str) -> Integers:
+        if not any(getattr(cap, name) for cap in self.caps):
+            return np.zeros(len(jobs), np.int64)
+        return _node_parts(jobs) if name == "nodes" else whole_numbers(jobs, name, missing=0)
+
+    def _most_of_one(self, jobs: pd.DataFrame) -> dict[str, Integers]:
+        """By resource, the lowest cap that holds each job."""
+        if not self.caps or (part := self._part(jobs)) is None:
+            return {}
+        kind, most = np.repeat(np.arange(len(part.first_cap) - 1), np.diff(part.first_cap)), {}
+        for name in _AMOUNTS[1:]:
+            lowest = np.full(len(part.first_cap), NEVER)
+            np.minimum.at(lowest, kind, part.caps[name] // (NODE_PARTS if name == "nodes" else 1))
+            most[name] = lowest[part.kind]
+        return most
 
     def _caps_of(
         self, kinds: dict[str, Integers], names: dict[str, pd.Index]
@@ -152,10 +189,29 @@ class Limits:
             if most:
                 yield every, kinds[owner], most
         numbers = {owner: {name: row for row, name in enumerate(known)} for owner, known in names.items()}
+
+        def is_of(rows: Integers, owner: str, wanted: Sequence[str]) -> np.ndarray:
+            return np.isin(kinds[owner][rows], [numbers[owner].get(name, NONE) for name in wanted])
+
         for cap in self.caps:
             rows = every
-            for owner in _OWNERS:
+            for owner in OWNERS:
                 if (wanted := getattr(cap, owner)) is not None:
-                    rows = rows[np.isin(kinds[owner][rows], [numbers[owner].get(name, NONE) for name in wanted])]
-            most = {name: amount for name in ("jobs", "cores", "gpus") if (amount := getattr(cap, name))}
+                    rows = rows[is_of(rows, owner, wanted)]
+            is_free = is_of(rows, "qos", cap.unless_qos) | is_of(rows, "partition", cap.unless_partition)
+            units = {name: NODE_PARTS if name == "nodes" else 1 for name in _AMOUNTS if getattr(cap, name)}
+            most = {name: np.where(is_free, NEVER, min(getattr(cap, name) * n, NEVER)) for name, n in units.items()}
             yield rows, kinds[cap.per][rows] if cap.per else np.zeros_like(rows), most
+
+
+def _node_parts(jobs: pd.DataFrame) -> Integers:
+    """Slurm counts a node once, however many of the jobs share it. Here they are taken to pack without gaps."""
+    nodes = whole_numbers(jobs, "nodes", missing=0)
+    if (cluster := cluster_of(jobs)) is None:
+        return nodes.clip(1) * NODE_PARTS
+    sizes = np.array([(like.cores, like.gpu_count) for like in cluster.nodes])[cluster.kinds]
+    own, is_whole = partition_rows(jobs, cluster), np.array([part.exclusive for part in cluster.partitions] or [False])
+    cores, gpus = (cluster.members[:, :, None] * sizes).max(axis=1).clip(1)[own].T
+    share = np.maximum(whole_numbers(jobs, "cores") / cores, whole_numbers(jobs, "gpus", missing=0) / gpus)
+    share = np.where(is_whole[own] | flags(jobs, "exclusive", False), np.maximum(nodes, np.ceil(share)), share)
+    return (share * NODE_PARTS).astype(np.int64)

@@ -28,7 +28,7 @@ from casestudies.simulators.batch.queue import enqueue, new_queue
 from casestudies.simulators.batch.usage import MultifactorState, refresh
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import distinct_rows, jobs_to_replay, progress_bar
-from casestudies.simulators.site_rules import sites_nodes, sites_policy
+from casestudies.simulators.site_rules import sites_jobs, sites_nodes, sites_policy
 
 # Compiled code hears no Ctrl-C, so it comes back this often.
 _PASSES_PER_CALL = 1000
@@ -55,11 +55,12 @@ class Simulation:
         *,
         office_hours: DayHours | None = None,
     ) -> None:
-        jobs = jobs_to_replay(jobs)
+        given, jobs = jobs, jobs_to_replay(jobs)
         self.policy, self._office_hours = as_policy(policy), office_hours
         if machine is None:
-            cluster, notes = sites_nodes(jobs, self.policy)
+            cluster, notes = sites_nodes(given, self.policy)
             self.policy, unmodelled = sites_policy(jobs, self.policy, on_nodes=cluster is not None)
+            jobs = jobs_to_replay(sites_jobs(given, self.policy, cluster))
             Metadata(jobs).add_notes(*notes, *unmodelled)
             machine = cluster or Machine(machine_cores(jobs))
         self._machine = machine = as_machine(machine)
@@ -258,7 +259,7 @@ class Simulation:
         if self._machine.cluster:
             traits.append(self._capacity.nodes.shape_of)
         if self._limits:
-            traits += [self._limits.kind, self._limits.gpus, self._limits.is_exempt]
+            traits += [self._limits.kind, *self._limits.held.T, self._limits.is_exempt]
         if self._machine.has_announced_outages or limits.user_node_seconds or limits.account_node_seconds:
             traits.append(records["request"])
         return distinct_rows(len(records), traits)[0]

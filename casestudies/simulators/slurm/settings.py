@@ -16,11 +16,11 @@ from casestudies.simulators.batch.limits import Limits
 from casestudies.simulators.batch.multifactor import FLAGS, RESOURCES, Multifactor
 from casestudies.simulators.batch.policy import Policy
 from casestudies.simulators.batch.priority import SubmitOrder
-from casestudies.simulators.slurm.accounting import account_tree, running_caps
-from casestudies.simulators.slurm.unmodelled import is_slurm_setting, left_out, left_out_of, missing_includes, setting
+from casestudies.simulators.slurm.accounting import MEGABYTES, SlurmLimits, account_tree
+from casestudies.simulators.slurm.unmodelled import is_slurm_setting, left_out, missing_includes, setting
 
 _PRIORITY_NAMES = {field.name.lower(): field.name for field in fields(Multifactor) if field.name.startswith("Priority")}
-_FOLLOWED = [*_PRIORITY_NAMES, "prioritytype", "schedulertype", "schedulerparameters", "accountingstorageenforce"]
+FOLLOWED = [*_PRIORITY_NAMES, "prioritytype", "schedulertype", "schedulerparameters"]
 _SWITCHES = dict.fromkeys(["yes", "true", "up", "1"], True) | dict.fromkeys(["no", "false", "down", "0"], False)
 # Outside these, Slurm logs an error and uses its default.
 _RANGES = {
@@ -34,7 +34,6 @@ _RANGES = {
     "sched_interval": range(-1, 2**31),
 }
 _MULTIFACTOR_BY_DEFAULT = (23, 11)
-_MEGABYTES = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
 
 
 def read_slurm_settings(
@@ -64,24 +63,24 @@ def site_limits(site: Site, *, on_nodes: bool) -> tuple[Limits, list[Note]]:
         return Limits(), []
     conf, database = site.slurm.contents()
     unmodelled = missing_includes(conf)
-    limits = _limits(conf, database, unmodelled)
+    limits = _limits(site.slurm, unmodelled)
     replaced = [key for key in conf.settings if not key.startswith(("preempt", "select"))]
-    unmodelled += [*left_out(conf, replaced, on_nodes), *left_out_of(conf, database)]
+    unmodelled += left_out(conf, database, replaced, on_nodes)
     return limits, _from_file(site.slurm, unmodelled)
 
 
 def _policy(files: SlurmFiles, version: str | None, on_nodes: bool) -> tuple[Policy, list[Note]]:
     conf, database = files.contents()
-    if not any(map(is_slurm_setting, conf.settings)) and not conf.records["nodename"]:
+    if not any(map(is_slurm_setting, conf.settings)) and not any(conf.records.values()):
         raise InputError(f"{files} holds no Slurm settings; give a slurm.conf or the output of `scontrol show config`")
     unmodelled = missing_includes(conf)
     try:
         loops = _loops(conf, unmodelled)
         priority = _priority(conf, database, version, unmodelled)
-        policy = Policy(loops, priority, _limits(conf, database, unmodelled))
+        policy = Policy(loops, priority, _limits(files, unmodelled))
     except InputError as error:
         raise InputError(f"{files}: {error}") from error
-    return policy, [*unmodelled, *left_out(conf, _FOLLOWED, on_nodes), *left_out_of(conf, database)]
+    return policy, [*unmodelled, *left_out(conf, database, FOLLOWED, on_nodes)]
 
 
 def _from_file(path: str, unmodelled: list[Note]) -> list[Note]:
@@ -180,28 +179,28 @@ def _is_multifactor(conf: SlurmConf, version: str | None, has_weights: bool, unm
 
 
 def _has_slurmdbd(conf: SlurmConf) -> bool:
-    """A whole slurm.conf names its controller. An excerpt's silence about accounting says nothing."""
     if kind := conf.value("accountingstoragetype"):
         return kind.lower().endswith("slurmdbd")
-    return not any(key.startswith(("slurmctldhost", "controlmachine")) for key in conf.settings)
+    return not conf.is_whole
 
 
 def _weights(name: str, text: str, unmodelled: list[Note]) -> dict[str, tuple[float, float]]:
     """In `CPU=1,Mem=0.25G`, each resource's weight, and for how many of it that is."""
     weights = {}
     for item in filter(None, map(str.strip, text.split(","))):
-        if not (found := re.fullmatch(r"([^=]+)=([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([kmgtp]?)", item.lower())):
+        if not (found := re.fullmatch(r"([^=]+)=(-?(?:[0-9]{1,15}\.?[0-9]*|\.[0-9]+))([kmgtp]?)i?b?", item.lower())):
             raise InputError(f"{name} must be like CPU=1,Mem=0.25G,GRES/gpu=8, not {text!r}")
         if found[1] in RESOURCES:
-            weights[found[1]] = float(found[2]), _MEGABYTES[found[3]] if found[1] == "mem" else 1
+            weights[found[1]] = float(found[2]), MEGABYTES[found[3]] if found[1] == "mem" else 1
         else:
             unmodelled.append(setting(name, item))
     return weights
 
 
-def _limits(conf: SlurmConf, database: Database, unmodelled: list[Note]) -> Limits:
-    caps = running_caps(conf, database)
-    if not {"limits", "safe", "all"} & set(conf.options("accountingstorageenforce")):
+def _limits(files: SlurmFiles, unmodelled: list[Note]) -> Limits:
+    conf, database = files.contents()
+    caps = list(SlurmLimits(conf, database, files.cluster).caps())
+    if not conf.enforces("limits"):
         if caps:
             template = "sacctmgr's limits: without AccountingStorageEnforce=limits, Slurm ignores them"
             unmodelled.append(Note("limits_not_enforced", template))

@@ -1,73 +1,78 @@
-"""Which of Slurm's settings could change a start, but aren't modelled."""
+"""Each of Slurm's settings is followed, or can't affect a start, or else is not modelled. These are the last."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from casestudies.base.notes import Note, words
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.sacctmgr import Database
-from casestudies.cluster.slurm_conf import SlurmConf
+from casestudies.cluster.slurm_conf import Record, SlurmConf
+from casestudies.simulators.slurm.accounting import TRES
 
-# Settings about daemons, files, logs and how a job is launched. They decide no start, so they aren't listed.
+LISTED = ["setting", "pool", "down_nodes"]  # The kinds of note whose values `differences` compares.
+# Settings about daemons, files, logs and how a job is launched. They decide no start, or else are followed.
 _PLUMBING = re.compile(
-    r"""accountingstor.*|acctgather.*|auth.*|backup.*|batchstarttimeout|bcast.*|boot_time|clustername
-    |communication.*|control(machine|addr)|corespecplugin|cpufreq.*|cred.*|crypto.*|debugflags|disablerootjobs|eio.*
-    |extsensors.*|firstjobid|getenvtimeout|groupupdate.*|hash.*|healthcheck.*|interactivestep.*|job(acct|comp|cont).*
-    |jobcredential.*|jobfileappend|jobrequeue|launch.*|logtimeformat|mail.*|max(arraysize|dbdmsgs|jobid|stepcount)
-    |maxtaskspernode|messagetimeout|minjobage|mpi.*|next_job_id|plugindir|plugstack.*|pmix.*|privatedata|proctrack.*
-    |propagate.*|returntoservice|routeplugin|slurm(_|ctld|d|sched|user).*|srun.*|statesavelocation|switch.*|task.*
-    |tcptimeout|tmpfs|trackwckey|treewidth|unkillable.*|usepam|vsizefactor|waittime|x11.*|(epi|pro)log.*
-    |gpufreqdef|grestypes|maxnodecount|multiple_slurmd|prep(plugins|parameters)""",
+    r"""accountingstor.*|acctgather.*|auth.*|backup.*|batchstarttimeout|s?bcast.*|boot_time|cert.*|clustername
+    |communication.*|control(machine|addr)|corespecplugin|cpufreq.*|cred.*|crypto.*|dataparser.*|debugflags
+    |disablerootjobs|eio.*|extsensors.*|firstjobid|getenvtimeout|groupupdate.*|hash.*|healthcheck.*|interactivestep.*
+    |job(acct|comp|cont|credential).*|jobfileappend|jobrequeue|keepalivetime|launch.*|logtimeformat|mail.*|metrics.*
+    |max(dbdmsgs|jobid|stepcount|nodecount)|messagetimeout|minjobage|mpi.*|namespacetype|next_job_id|plugindir
+    |plugstack.*|pmix.*|privatedata|proctrack.*|propagate.*|rebootprogram|reconfigflags|returntoservice|routeplugin
+    |scheduler(port|auth)|scron.*|slurm(_|ctld|d|restd|sched|stepd|user).*|srun.*|statesavelocation|switch.*|task.*
+    |tcptimeout|tls.*|tmpfs|trackwckey|treewidth|unkillable.*|usepam|waittime|x11.*|gpufreqdef|multiple_slurmd
+    |prep(plugins|parameters)""",
+    re.VERBOSE,
+)
+# These shape a job's request or its runtime, which a log has. So a replay lacks nothing, but a change is unknown.
+_IN_THE_LOG = re.compile(
+    r"""def(aulttime|mem.*|cpupergpu|.?qos|aultqos)|jobdefaults|maxmemper.*|max(arraysize|taskspernode)|(epi|pro)log.*
+    |vsizefactor|killonbadexit|memlimitenforce|grestypes|tmpdisk|qos|enforcepartlimits|fastschedule""",
     re.VERBOSE,
 )
 # Values with which a setting does nothing that the model lacks: off, or else Slurm's default.
-_OFF = re.compile(r"|0( sec| min)?|00:00:00|no|off|none|\(null\)|unlimited|infinite|\w+/none")
-_INERT = {
+_OFF = r"|0( sec| min)?|00:00:00|no|off|none|\(null\)|unlimited|infinite|\w+/none|all"
+_DEFAULTS = {
     "fairsharedampeningfactor": "1",
-    "killwait": "30",
+    "killwait": "30( sec)?",
     "maxjobcount": "10000",
-    "resumerate": "300",
-    "resumetimeout": "60",
-    "schedulertimeslice": "30",
-    "suspendrate": "60",
-    "suspendtimeout": "30",
-    "topologyplugin": "topology/default",
+    "overtimelimit": "0( min)?|none",
+    "resumerate": "300.*",
+    "resumetimeout": "60( sec)?",
+    "schedulertimeslice": "30( sec)?",
+    "suspendrate": "60.*",
+    "suspendtimeout": "30( sec)?",
+    "topologyplugin": "topology/(default|none|flat)",
 }
 _OF_POWER = ["suspendtime", "suspendprogram", "resumeprogram"]  # What-ifs follow these, and plain replays don't.
-# Those that the nodes' model follows, by the values that it knows.
-_OF_NODES = {
-    "selecttype": r"select/(cons_res|cons_tres|linear)",
-    "selecttypeparameters": r"(cr_(cpu|core)(_memory)?,?|cr_core_default_dist_block,?)+",
-    "preempttype": r"preempt/(partition_prio|qos)",
-    "preemptmode": r"requeue|cancel",
-    "enforcepartlimits": r".*",
-}
-# By kind of line, the names that are followed or decide no start, and the values of others that change nothing.
-_OF_RECORDS = {
-    "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard
-        corespersocket threadspercore realmemory memspeclimit features? weight tmpdisk reason comment
-        gres=(gpu[^,]*,?)+ state=(unknown|idle|future|cloud)""",
-    "partitionname": r"""partitionname nodes maxtime maxnodes default priority prioritytier priorityjobfactor
-        allowaccounts denyaccounts tresbillingweights qos hidden defaulttime defmemper(cpu|gpu|node) defcpupergpu
-        disablerootjobs state=up
-        (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel) \w+=all minnodes=1""",
+# By kind of line, the names that are followed or decide no start. After "=", only with these values.
+_KNOWN = {
+    "": r"""selecttype=select/(cons_res|cons_tres|linear) preempttype=preempt/(partition_prio|qos)
+        selecttypeparameters=(cr_(cpu|core)(_memory)?,?|cr_core_default_dist_block,?)+ preemptmode=(requeue|cancel)""",
+    "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
+        corespersocket threadspercore corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
+        gres=((gres/)?(gpu|shard|mps)([^,(]|\\(.*?\\))*,?)+ state=(?!.*(drain|fail|(?<!powered_)down)).*""",
+    "partitionname": """partitionname nodes nodesets maxtime maxnodes default priority prioritytier priorityjobfactor
+        (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up minnodes=1 tres
+        total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
     "nodeset": "nodeset nodes feature",
     "frontendname": r"\w+",
+    "database": r"""cluster account user partition parentname share name id descr.* comment lineage lft rgt preempt
+        usagefactor=1(\.0*)? preemptmode=(cluster|requeue|cancel|off) .*time=00:00:00
+        flags=((denyonlimit|relative|overpartqos|partitiontimelimit|partitionmaxnodes),?)+""",
+    "limits": rf"(grp|max)jobs(p[ua])? maxwall (grp|max)tres(p[ua])?=({TRES}(,|$))+",
 }
-_OF_DATABASE = re.compile(
-    r"""cluster|account|user|partition|parentname|share|qos|def\ ?qos|defaultqos|name|id|descr.*|comment|lineage|lft|rgt
-    |(grp|max)jobs(p[ua])?|preempt|usagefactor=1\.0*|preemptmode=(cluster|requeue|cancel|off)|flags=denyonlimit
-    |(grptres|maxtresp[ua])=((cpu|gres/gpu)=\d+,?)+""",
-    re.VERBOSE,
-)
+
+# By kind of line and name: each owner's value, which is empty if the model lacks nothing of it.
+_Values = dict[tuple[str, str], dict[str, str]]
 
 
 def is_slurm_setting(key: str) -> bool:
     return bool(_PLUMBING.fullmatch(key)) or key.startswith(("priority", "sched", "select"))
 
 
-def setting(name: str, value: str) -> Note:
+def setting(name: str, value: str, kind: str = "option") -> Note:
     """A setting's name is Slurm's own word, but its value may name a node, a person or a path."""
-    kind = "power_saving" if name.lower() in _OF_POWER else "setting"
     return Note(kind, "{name}={value}", name=words(name), value=value)
 
 
@@ -76,61 +81,101 @@ def missing_includes(conf: SlurmConf) -> list[Note]:
     return [Note("missing_include", template, file=file) for file in conf.missing_files]
 
 
-def left_out(conf: SlurmConf, followed: Collection[str], is_on_nodes: bool) -> Iterator[Note]:
-    """`followed` are the settings that the policy has taken care of."""
-    for key, (name, value) in conf.settings.items():
-        is_inert = _OFF.fullmatch(value.lower()) or value.lower().split()[:1] == [_INERT.get(key)]
-        is_followed = key in followed or (is_on_nodes and re.fullmatch(_OF_NODES.get(key, ""), value.lower()))
-        if not (is_inert or is_followed or _PLUMBING.fullmatch(key)):
-            yield setting(name, value)
+def left_out(conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool) -> Iterator[Note]:
+    """What a replay lacks. `followed` are the settings that the policy has taken care of."""
+    for (kind, key), values in _unmodelled(conf, database, followed, is_on_nodes).items():
+        is_quiet = _IN_THE_LOG.fullmatch(key) and (kind, key) != ("partitionname", "qos")
+        if is_quiet or (kind in conf.records and not is_on_nodes) or (kind == "limits" and not conf.enforces("limits")):
+            continue
+        owners = defaultdict(list)
+        for owner, value in filter(all, values.items()):
+            owners["" if kind in ("database", "limits") else value].append(owner)
+        for value, names in owners.items():
+            entry = setting(name := _spelling(conf, database, kind, key), value) if value else None
+            if not kind:
+                yield setting(name, value, "power_saving" if key in _OF_POWER else "setting")
+            elif kind != "downnodes":
+                yield Note("setting", "{entry} of {names}", entry=entry or words(database.spellings[key]), names=_some(names))
     for kind, records in conf.records.items():
         if records and not is_on_nodes:
             lines = words("1 line" if len(records) == 1 else f"{len(records)} lines")
-            yield Note(
-                "pool", "{name} ({lines}): all cores are one pool", name=words(conf.spellings[kind]), lines=lines
-            )
+            template = "{name} ({lines}): all cores are one pool"
+            yield Note("pool", template, name=words(conf.spellings[kind]), lines=lines)
         elif kind == "downnodes":
             template = "DownNodes={nodes}: give the time in [[down]] in the site file"
             yield from (Note("down_nodes", template, nodes=record[kind]) for record in records)
-        else:
-            yield from _left_out_of_records(conf, kind)
-
-
-def _left_out_of_records(conf: SlurmConf, kind: str) -> Iterator[Note]:
-    known = re.compile("|".join(_OF_RECORDS[kind].split()))
-    owners: dict[Note, list[str]] = {}
-    for record in conf.records[kind]:
-        for key, value in record.items():
-            if not _changes_nothing(known, key, value):
-                owners.setdefault(setting(conf.spellings[key], value), []).append(record[kind])
-    for entry, names in owners.items():
-        yield Note("setting", "{entry} of {names}", entry=entry, names=_some(names))
-
-
-def left_out_of(conf: SlurmConf, database: Database) -> Iterator[Note]:
     if conf.value("preempttype").lower() == "preempt/qos" and not database.qos:
         template = "which QOS pre-empts which, since that is in Slurm's database: give sacctmgr in the site file"
         yield Note("unknown_preemption", template)
     if database.associations and "parentname" not in database.spellings:
         template = "which account is under which, since sacctmgr's output has no ParentName: all are under the root"
         yield Note("flat_accounts", template)
-    owners: dict[str, list[str]] = {}
-    for row in [*database.associations, *database.qos]:
-        for key, value in row.items():
-            if not (_changes_nothing(_OF_DATABASE, key, value) or (key == "priority" and "name" in row)):
-                owner = row.get("name") or row.get("user") or row["account"]
-                owners.setdefault(database.spellings[key], []).append(owner)
-    for column, names in owners.items():
-        is_partly_followed = column.lower() in ("grptres", "maxtrespu", "maxtrespa")
-        template = "{column}, but for cores and GPUs, of {names}" if is_partly_followed else "{column} of {names}"
-        yield Note("setting", template, column=words(column), names=_some(names))
 
 
-def _changes_nothing(known: re.Pattern[str], key: str, value: str) -> bool:
-    return bool(known.fullmatch(key) or known.fullmatch(f"{key}={value.lower()}") or _OFF.fullmatch(value.lower()))
+def differences(
+    now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database], followed: Collection[str], is_on_nodes: bool
+) -> Iterator[Note]:
+    """The settings that aren't modelled, and differ. A new node or partition may have what others had already."""
+    old, new = (_unmodelled(*files, [*followed, *_OF_POWER], is_on_nodes) for files in (now, changed))
+    for kind, key in dict.fromkeys([*old, *new]):
+        before, after = (
+            {owner: values.get((kind, key), {}).get(owner, "") for owner, _ in _rows(*files, kind)}
+            for values, files in ((old, now), (new, changed))
+        )
+        if kind == "nodename":
+            before, after = ({name: value for key, value in own.items() for name in expand_hosts(key)} for own in (before, after))
+        had = set(before.values()) if is_on_nodes and kind in ("nodename", "partitionname") else set()
+        differing = [name for name, value in after.items() if value.lower() != before.get(name, value if value in had else "").lower()]
+        if kind == "downnodes" or (kind in now[0].records and not is_on_nodes):
+            differing += before.keys() - after.keys()
+        if differing:
+            name = _spelling(*(changed if (kind, key) in new else now), kind, key)
+            entry = setting(name, after.get(differing[0]) or "(not set)")
+            yield Note("setting", "{entry} of {names}", entry=entry, names=_some(differing)) if kind else entry
+    # The model follows only whether memory counts.
+    units = [set(files[0].value("selecttypeparameters").lower().replace("_memory", "").split(",")) for files in (now, changed)]
+    if units[0] != units[1] and {""} not in units:
+        yield setting("SelectTypeParameters", changed[0].value("selecttypeparameters"))
+
+
+def _rows(conf: SlurmConf, database: Database, kind: str) -> list[tuple[str, Record]]:
+    """Each with its owner."""
+    if kind in conf.records:
+        return [(record[kind], record) for record in conf.records[kind]]
+    if not kind:
+        return [("the cluster", {key: value for key, (_, value) in conf.settings.items()})]
+    rows = [(row["name"], row) for row in database.qos]
+    return rows + [("/".join(row[key] for key in ("account", "user", "partition") if key in row), row) for row in database.associations]
+
+
+def _unmodelled(conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool) -> _Values:
+    values: _Values = defaultdict(dict)
+    known = {kind: re.compile("|".join(names.split())) for kind, names in _KNOWN.items()}
+    defined = [row["name"] for row in database.qos]
+
+    def is_known(kind: str, key: str, value: str) -> bool:
+        return kind in known and any(map(known[kind].fullmatch, (key, f"{key}={value}")))
+
+    for kind in ["", *conf.records, "database"]:
+        for owner, row in _rows(conf, database, kind):
+            for key, stated in row.items():
+                value, where = stated.lower(), kind
+                if kind != "database":
+                    is_fine = re.fullmatch(_DEFAULTS.get(key, _OFF), value) or (is_on_nodes and is_known(kind, key, value))
+                    is_fine = is_fine or (key == "qos" and value in defined) or (not kind and (key in followed or _PLUMBING.fullmatch(key)))
+                elif is_known("limits", key, value):
+                    is_fine, where = conf.enforces("limits"), "limits"
+                else:
+                    is_fine = is_known(kind, key, value) or (key == "priority" and "name" in row)
+                if not is_fine:
+                    values[where, key][owner] = stated
+    return values
+
+
+def _spelling(conf: SlurmConf, database: Database, kind: str, key: str) -> str:
+    return conf.spellings[key] if kind in conf.records else database.spellings[key] if kind else conf.settings[key][0]
 
 
 def _some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
     shown = ", ".join(names[:3])
     return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown

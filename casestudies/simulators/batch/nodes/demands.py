@@ -1,14 +1,14 @@
 """From a job table and a cluster to what each job asks of the nodes."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from casestudies.base.notes import Note
-from casestudies.cluster import PREEMPT_MODES, UNTYPED, Cluster, Nodes, Partition, partition_names, partitions_of
+from casestudies.cluster import PREEMPT_MODES, UNTYPED, Cluster, Nodes, Partition, partitions_of
+from casestudies.cluster.needs import gpus_held, nodes_meeting, partition_rows, plain_constraints
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
@@ -18,7 +18,8 @@ from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows
 
 _ENDLESS_MEMORY_MB = 4 * MAX_CORES
-_MOST_NESTED = 20
+TOO_LARGE = "too large for the nodes of its partition"
+NOT_ADMITTED = "of an account that its partition doesn't admit"
 _OVERLOOKED = {
     "unknown_partition": "with no known partition ran in the default one",
     "unmet_constraints": "had constraints that no node of the partition meets, so those were ignored",
@@ -32,20 +33,20 @@ class Demands:
 
     def __init__(self, jobs: pd.DataFrame, cluster: Cluster) -> None:
         self.cluster, self.partitions = cluster, cluster.partitions or [Partition("")]
-        self.partition = partition_names(jobs, cluster).codes.astype(np.int64) * bool(cluster.partitions)
-        self.in_partition = np.zeros((len(self.partitions), len(cluster.names)), bool)
-        for members, partition in zip(self.in_partition, self.partitions, strict=True):
-            members[cluster.rows_of(partition.nodes)] = True
+        self.partition, self.in_partition = partition_rows(jobs, cluster), cluster.members
         gpu_types = sorted({name for like in cluster.nodes for name in like.gpus_by_type} - {UNTYPED})
         self.sizes = np.array([_resources(like, gpu_types) for like in cluster.nodes], np.int64)[cluster.kinds]
+        self.sizes[:, GPUS:] *= cluster.gpu_parts
 
-        cores, gpus = whole_numbers(jobs, "cores"), whole_numbers(jobs, "gpus", missing=0)
-        gpu_type, constraints, qos = (labels(jobs, name) for name in ("gpu_type", "constraints", "qos"))
-        type_row = np.append(pd.Index(gpu_types).get_indexer(gpu_type.categories), NONE)[gpu_type.codes]
+        cores, gpus = whole_numbers(jobs, "cores"), whole_numbers(jobs, "gpus", missing=0) * cluster.gpu_parts
+        if "shards" in jobs:
+            gpus = np.rint(gpus_held(jobs, cluster) * cluster.gpu_parts).astype(np.int64)
+        gpu_type, constraints, qos = labels(jobs, "gpu_type"), plain_constraints(jobs, cluster), labels(jobs, "qos")
+        type_row = np.append(pd.Index(gpu_types).get_indexer(gpu_type.categories.str.lower()), NONE)[gpu_type.codes]
         self.has_unknown_gpus = (gpus > 0) & (type_row == NONE) & gpu_type.notna()
         is_exclusive = np.array([partition.exclusive for partition in self.partitions])[self.partition]
         qos_codes = qos.codes if cluster.preemptible_qos else np.zeros(len(jobs), np.int8)
-        mask, self.masks, self.is_unconstrained = self._masks(constraints)
+        mask, self.masks, self.is_unconstrained = self._masks(constraints, whole_numbers(jobs, "shards", 0) > 0)
         preempt_class, examples = distinct_rows(len(jobs), [self.partition, qos_codes])
         self.preempt_classes = [
             (self.partitions[self.partition[row]], qos[row] if pd.notna(qos[row]) else "normal") for row in examples
@@ -96,13 +97,14 @@ class Demands:
         self.masks = self.masks[self.shapes["mask"][examples]] & suits[:, examples][kind].T
         self.shapes["mask"] = mask
 
-    def _masks(self, constraints: pd.Categorical) -> tuple[Integers, np.ndarray, np.ndarray]:
+    def _masks(self, constraints: pd.Categorical, has_shards: np.ndarray) -> tuple[Integers, np.ndarray, np.ndarray]:
         """Each job's mask, their nodes, and the jobs whose constraints no node of their partition meets."""
         meeting: Callable[[int], np.ndarray] = cache(
-            lambda code: _nodes_meeting(constraints.categories[code], self.cluster)
+            lambda code: nodes_meeting(constraints.categories[code], self.cluster)
         )
-        pair, examples = distinct_rows(len(constraints), [self.partition, constraints.codes])
+        pair, examples = distinct_rows(len(constraints), [self.partition, constraints.codes, has_shards])
         masks, is_unmet = self.in_partition[self.partition[examples]], np.zeros(len(examples), bool)
+        masks[has_shards[examples]] &= np.array([like.shards > 0 for like in self.cluster.nodes])[self.cluster.kinds]
         for number, code in enumerate(constraints.codes[examples].tolist()):
             if code != NONE and (masks[number] & meeting(code)).any():
                 masks[number] &= meeting(code)
@@ -116,7 +118,7 @@ def _resources(like: Nodes, gpu_types: list[str]) -> list[int]:
     return [
         like.cores,
         like.memory_mb or _ENDLESS_MEMORY_MB,
-        sum(gpus.values()),
+        like.gpu_count,
         *(gpus.get(name, 0) for name in gpu_types),
     ]
 
@@ -148,7 +150,7 @@ def _layouts(shapes: np.ndarray, cores: Integers, kinds: Integers, counts: Integ
 
 def refusals(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:
     """The jobs that the cluster wouldn't take, by reason. What it takes only by overlooking something gets a note."""
-    demands, accounts = Demands(jobs, cluster), accounts_of(jobs)
+    demands = Demands(jobs, cluster)
     known = [partition.name for partition in cluster.partitions]
     overlooked = {
         "unknown_partition": ~partitions_of(jobs, cluster).isin(known) & bool(known),
@@ -160,18 +162,27 @@ def refusals(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:
         if count := int(rows.sum()):
             subject = "{count:,} jobs" if count > 1 else "1 job"
             Metadata(jobs).add_notes(Note(kind, f"{subject} {_OVERLOOKED[kind]}.", count=count))
-    limits = np.array([NEVER if part.max_seconds is None else part.max_seconds for part in demands.partitions])
+    return {TOO_LARGE: ~demands.could_run[demands.shape_of]} | barred(jobs, cluster)
+
+
+def barred(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:
+    """The jobs that their partition's rules keep out, by reason."""
+    partitions, own = cluster.partitions or [Partition("")], partition_rows(jobs, cluster)
+    limits = np.array([NEVER if part.max_seconds is None else part.max_seconds for part in partitions])
+    widths = np.array([part.max_nodes or NEVER for part in partitions])
     is_barred = np.zeros(len(jobs), bool)
-    for number, partition in enumerate(demands.partitions):
-        if partition.denied_accounts or partition.accounts is not None:
-            is_barred |= (demands.partition == number) & ~partition.admits(accounts)
-    widths = np.array([partition.max_nodes or NEVER for partition in demands.partitions])
+    for number, partition in enumerate(partitions):
+        if partition != partition.opened():
+            is_barred |= (own == number) & ~admitted(jobs, partition)
     return {
-        "too large for the nodes of its partition": ~demands.could_run[demands.shape_of],
-        "over its partition's time limit": whole_numbers(jobs, "requested_time", missing=0) > limits[demands.partition],
-        "over its partition's limit on nodes": whole_numbers(jobs, "nodes", missing=0) > widths[demands.partition],
-        "of an account that its partition doesn't admit": is_barred,
+        "over its partition's time limit": whole_numbers(jobs, "requested_time", missing=0) > limits[own],
+        "over its partition's limit on nodes": whole_numbers(jobs, "nodes", missing=0) > widths[own],
+        NOT_ADMITTED: is_barred,
     }
+
+
+def admitted(jobs: pd.DataFrame, partition: Partition) -> np.ndarray:
+    return partition.admits(accounts_of(jobs), jobs["group"], jobs.get("qos"))
 
 
 def without_preempted_runs(jobs: pd.DataFrame, cluster: Cluster) -> pd.DataFrame:
@@ -207,29 +218,3 @@ def preemptions(demands: Demands) -> tuple[np.ndarray, Integers, Integers]:
             return may_preempt, np.array([PREEMPT_MODES.index(mode) for mode in modes], np.int64), ranks
         ranks = raised
     raise InputError("the cluster's partitions and QOS pre-empt each other in a circle, so no job might ever end")
-
-
-def _nodes_meeting(constraints: str, cluster: Cluster) -> np.ndarray:
-    """Whether each node meets, say, `ib&(zen3|zen4)`. As in Slurm, `&` and `|` go from left to right.
-
-    Brackets count as parentheses. A count, as in `[ib*2&big*1]`, says that the nodes may differ, so any will do.
-    """
-    if len(re.findall(r"[(\[]", constraints)) > _MOST_NESTED:
-        return np.zeros(len(cluster.names), bool)
-    if "*" in constraints:
-        constraints = re.sub(r"\*\d+", "", constraints).replace("&", "|")
-    return _evaluate(iter(re.findall(r"[&|,()\[\]]|[^&|,()\[\]\s]+", constraints)), cluster)[cluster.kinds]
-
-
-def _evaluate(tokens: Iterator[str], cluster: Cluster) -> np.ndarray:
-    result, operator = np.ones(len(cluster.nodes), bool), "&"
-    for token in tokens:
-        if token in (")", "]"):
-            break
-        if token in ("&", ",", "|"):
-            operator = token
-            continue
-        is_group = token in ("(", "[")
-        value = _evaluate(tokens, cluster) if is_group else np.array([token in like.features for like in cluster.nodes])
-        result = result | value if operator == "|" else result & value
-    return result

@@ -49,7 +49,8 @@ def placement_table(capacity: NodeCapacity, cluster: Cluster, job_ids: Any, runs
     run, held = started[run_of_piece[piece_of_node]], pieces[rows[piece_of_node]]
     columns = {"job_id": job_ids[run], "node": pd.Categorical.from_codes(nodes, cluster.names)}
     columns |= {name: runs[name][run] for name in ("start", "end")}
-    return pd.DataFrame(columns | {"cores": held["cores"], "memory_mb": held["memory"], "gpus": held["gpus"]})
+    gpus = _whole_gpus(held["gpus"], cluster)
+    return pd.DataFrame(columns | {"cores": held["cores"], "memory_mb": held["memory"], "gpus": gpus})
 
 
 def free_table(capacity: NodeCapacity, cluster: Cluster) -> pd.DataFrame:
@@ -58,9 +59,13 @@ def free_table(capacity: NodeCapacity, cluster: Cluster) -> pd.DataFrame:
     columns = {
         "cores": free[:, CORES],
         "memory_mb": np.where(has_memory, free[:, MEMORY], np.inf),
-        "gpus": free[:, GPUS],
+        "gpus": _whole_gpus(free[:, GPUS], cluster),
     }
     return pd.DataFrame(columns, cluster.names.rename("node"))[is_up[: len(free)] > 0]
+
+
+def _whole_gpus(parts: Integers, cluster: Cluster) -> np.ndarray:
+    return parts / cluster.gpu_parts if cluster.gpu_parts > 1 else parts
 
 
 def _unrolled(firsts: Integers, counts: Integers) -> tuple[Integers, Integers]:
