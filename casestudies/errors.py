@@ -48,6 +48,17 @@ class InputError(ValueError):
         return [*places, f"{type(self).__name__}: {self}"]
 
 
+class Withheld(InputError):
+    """A question that the log and its site can't answer. The `reason` is a note, which follows "because"."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the answer is withheld, because {self.reason.rstrip('.')}"
+
+
 class NotebookFailed(RuntimeError):
     """A notebook stopped for another reason than bad input."""
 
@@ -87,6 +98,13 @@ def require_share(name: str, value: Any) -> float:
 def printable(text: object) -> str:
     """Without the control characters that a terminal would obey."""
     return "".join(char if char.isprintable() else " " for char in str(text))
+
+
+def some(names: Iterable[Any]) -> str:
+    """The first few that differ, for a message."""
+    different = list(map(str, dict.fromkeys(names)))
+    shown = ", ".join(different[:3])
+    return f"{shown} and {len(different) - 3:,} more" if len(different) > 3 else shown
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,4 +1,4 @@
-"""Besides its finished jobs, an export has those still running, and a period. See docs/logs.md."""
+"""Besides its finished jobs, an export has those still running or pending, and a period. See docs/logs.md."""
 
 import json
 
@@ -16,13 +16,13 @@ _BY_CHANCE = 1e-3
 _FEWEST_JOBS = 100
 
 
-def keep_running(jobs: pd.DataFrame, running: pd.DataFrame) -> None:
-    """Keep them with the table, as text: pandas copies `attrs` deeply at every step."""
-    Metadata(jobs).forget("running")
+def keep_running(jobs: pd.DataFrame, running: pd.DataFrame, key: str = "running") -> None:
+    """Keep them with the table, as text: pandas copies `attrs` deeply at every step. The `key` may be "pending"."""
+    Metadata(jobs).forget(key)
     if len(running):
         names = [name for name in running if name in SCHEMA]
         columns = {name: json.loads(running[name].to_json(orient="values")) for name in names}
-        Metadata(jobs).running = json.dumps({"beside": [len(jobs)], "spans": _spans(jobs), "columns": columns})
+        setattr(Metadata(jobs), key, json.dumps({"beside": [len(jobs)], "spans": _spans(jobs), "columns": columns}))
 
 
 def still_running(jobs: pd.DataFrame) -> pd.DataFrame | None:
@@ -30,7 +30,16 @@ def still_running(jobs: pd.DataFrame) -> pd.DataFrame | None:
 
     If the whole table has been moved in time, they move with it.
     """
-    if not (text := Metadata(jobs).running) or (stored := json.loads(text))["beside"][0] != len(jobs):
+    return _kept(jobs, Metadata(jobs).running)
+
+
+def still_pending(jobs: pd.DataFrame) -> pd.DataFrame | None:
+    """As `still_running`, those that were eligible and waiting. Their `wait` is that so far, and their runtime 0."""
+    return _kept(jobs, Metadata(jobs).pending)
+
+
+def _kept(jobs: pd.DataFrame, text: str | None) -> pd.DataFrame | None:
+    if not text or (stored := json.loads(text))["beside"][0] != len(jobs):
         return None
     types = {Kind.LABEL: "str"} | dict.fromkeys(WHOLE_KINDS, "Int64")
     running = pd.DataFrame(

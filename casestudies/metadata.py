@@ -60,6 +60,7 @@ class Metadata:
     period = _Field[Sequence[int] | None](None)  # Of the submissions: the first second, and the one after the last.
     covered = _Field[Sequence[int] | None](None)  # The export's period, if not the table's whole span.
     running = _Field[str | None](None, is_private=True)  # See exports.still_running.
+    pending = _Field[str | None](None, is_private=True)  # See exports.still_pending.
     load = _Field[float | None](None)
     # A simulation.
     requests = _Field[Mapping[str, int]]({})

@@ -1,14 +1,16 @@
 """The sentences of a report's Findings. Each function gives nothing where the log doesn't bear its sentence out."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 
 from casestudies.advice.what_ifs import Answer
 from casestudies.advice.what_ifs.trust import Scored
-from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, side_effects
+from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, memory, side_effects
 from casestudies.base.clock import DAY, MINUTE
 from casestudies.base.table_text import plain
+from casestudies.estimators.conflicts import UNSEEN_GPUS
 from casestudies.estimators.knee import Knee
 
 _NOTABLE_WAIT_SECONDS = 5 * MINUTE
@@ -25,8 +27,11 @@ def use(share: float, machine: str, days: float, running: int) -> str:
     return f"On average **{share:.0%}** of the {machine} were in use over {duration(days * DAY)}{counting}."
 
 
-def shortage(table: pd.DataFrame, is_inferred: bool) -> list[str]:
-    """From `estimators.shortages`: a sentence for each partition that has much of the waiting, or of the work."""
+def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = ()) -> list[str]:
+    """From `estimators.shortages`: a sentence for each partition that has much of the waiting, or of the work.
+
+    The `unseen` partitions have GPUs that the log doesn't record.
+    """
     sentences, overall_seconds = [], 1 / max((table.share_of_waiting / table.mean_wait_seconds).sum(), 1e-12)
     matters = (table.share_of_waiting >= 0.15) | (table.share_of_work >= 0.3) & (
         table.mean_wait_seconds >= overall_seconds
@@ -36,18 +41,21 @@ def shortage(table: pd.DataFrame, is_inferred: bool) -> list[str]:
         busy = {word: row[f"busy_{name}"] for name, word in RESOURCE_WORDS.items() if pd.notna(row[f"busy_{name}"])}
         if is_inferred and row.short_of:  # The others' peaks say nothing of their capacity.
             busy = {word: share for word, share in busy.items() if word == RESOURCE_WORDS[row.short_of]}
-        in_use = ", ".join(f"{share:.0%} of its {word}" for word, share in busy.items())
+        in_use = ", ".join(f"{share:.0%} of the {word}" for word, share in busy.items())
         if is_inferred:
             in_use += " (inferred)"
         part = f"It has {row.share_of_waiting:.0%} of all waiting. " if row.partition else ""
-        evidence = f"{part}While jobs waited there, this much was in use: {in_use}."
-        if row.or_of:
+        there = "on the nodes that they could use" if row.needs else "there"
+        evidence = f"{part}While jobs waited, this much was in use {there}: {in_use}."
+        if row.partition in unseen and (is_inferred or not row.short_of):
+            sentences.append(f"**We can't see what {place} is short of.** {part}{UNSEEN_GPUS}")
+        elif row.or_of:
             rivals = " and ".join(RESOURCE_WORDS[name] for name in row.or_of.split())
             doubt = f"The log alone can't rule out its {rivals}; a site file with your nodes would settle that."
-            guess = f"most likely short of {RESOURCE_WORDS[row.short_of]}"
+            guess = f"most likely short of {_scarce(row)}"
             sentences.append(f"**{_capital(place)} is full, and {guess}.** {evidence} {doubt}")
         elif row.short_of:
-            sentences.append(f"**{_capital(place)} is short of {RESOURCE_WORDS[row.short_of]}.** {evidence}")
+            sentences.append(f"**{_capital(place)} is short of {_scarce(row)}.** {evidence}")
         elif row.at_own_limit >= 0.5:
             steady = f"For {row.at_own_limit:.0%} of the waiting, the user had one and the same number of jobs running."
             sentences.append(
@@ -57,6 +65,33 @@ def shortage(table: pd.DataFrame, is_inferred: bool) -> list[str]:
             where_to_look = "Look at limits, reservations and downtime before you buy."
             sentences.append(f"**Jobs waited although {place} mostly had room for them.** {evidence} {where_to_look}")
     return sentences
+
+
+def _scarce(row: pd.Series) -> str:
+    resource = RESOURCE_WORDS[row.short_of]
+    if row.needs == "gpu_type":
+        return f"{plain(row.needed)} GPUs" if row.short_of == "gpus" else f"{resource} on its {plain(row.needed)} nodes"
+    if row.needs == "constraints":
+        return f"{resource} on nodes with {plain(row.needed)}"
+    if row.needs:
+        return f"nodes with {memory(row.needed) if row.needs == 'memory' else counted(row.needed, 'core')}"
+    return resource
+
+
+def backlog(pending: pd.DataFrame, other_seconds: float) -> str:
+    """`pending` has each such job's `wait`, `user`, `account` and `partition`. `other_seconds` is all other waiting."""
+    if pending.wait.sum() < other_seconds / 10 or pending.wait.mean() < _NOTABLE_WAIT_SECONDS:
+        return ""
+    times = pending.wait.sum() / max(other_seconds, 1)
+    size = f"{times:,.1f} times" if times >= 1 else f"{times:.0%} of"
+    text = f"**{counted(len(pending), 'job')} still waited at the export**, for {duration(pending.wait.mean())} on "
+    text += f"average. That is {size} all other waiting, and the recorded waits below leave it out."
+    shares = {
+        kind: pending.wait.groupby(pending[kind]).sum() / pending.wait.sum()
+        for kind in ("user", "account", "partition")
+    }
+    most = [f"{plain(called(kind, own.idxmax()))} has {own.max():.0%}" for kind, own in shares.items() if len(own)]
+    return f"{text} Of it, {', '.join(most)}." if most else text
 
 
 def typical_wait(totals: dict[str, Any]) -> str:
@@ -74,9 +109,11 @@ def typical_wait(totals: dict[str, Any]) -> str:
 
 
 def longest_wait(table: pd.DataFrame, kind: str) -> str:
-    """Of the rows with a twentieth of the jobs or of the work, one that waits at least twice as long as the rest."""
+    """Of those with a twentieth of the jobs, work or waiting, one that waits at least twice as long as the rest."""
     jobs, work = (table[name] / table[name].sum() for name in ("jobs_with_wait", "core_hours"))
-    common = table[((jobs >= 0.05) | (work >= 0.05)) & (table.jobs_with_wait >= 10) & table[kind].notna()]
+    waiting = jobs * table.mean_wait_seconds
+    is_large = (jobs >= 0.05) | (work >= 0.05) | (waiting >= 0.05 * waiting.sum())
+    common = table[is_large & (table.jobs_with_wait >= 10) & table[kind].notna()]
     if common.empty:
         return ""
     worst = table.loc[(row := common.mean_wait_seconds.idxmax())]
@@ -148,9 +185,13 @@ def wrapping(advice: pd.DataFrame) -> str:
     )
 
 
+def withheld(what: str, reason: str) -> str:
+    return f"**{plain(what)}**, because {plain(reason.rstrip('.'))}."
+
+
 def trust(score: Scored) -> str:
     if score.failure:
-        return f"**No what-ifs are given**, because {score.failure}."
+        return withheld("No what-ifs are given", score.failure)
     if score.is_trusted:
         return f"The what-ifs come from a model that gives the log's mean waits within a factor of {score.factor:.2f}."
     miss = f"Their model misses the log's mean waits by a factor of {score.factor:.1f}."
@@ -166,7 +207,8 @@ def best_change(answers: list[Answer]) -> str:
         return f"None of the {counted(len(answers), 'change')} that we tried clearly cuts the mean wait."
     best, *others = clear
     following = "".join(f" Next is {plain(answer.name)}: {answer.change.mean:+.0%}." for answer in others[:1])
-    return f"**What would help most: {plain(best.name)}.** {_effect(best)}{_losers(best)}{following}"
+    doubt = "" if best.trusted else " That is a direction at best."
+    return f"**What would help most: {plain(best.name)}.** {_effect(best)}{doubt}{_losers(best)}{following}"
 
 
 def own_change(answer: Answer, days: float) -> str:

@@ -10,9 +10,12 @@ from IPython.display import Markdown, display
 from matplotlib import font_manager
 
 from casestudies.advice.what_ifs import Answer
-from casestudies.base.notes import Note, anonymous, words
+from casestudies.base.notes import Note, anonymous, is_kind, words
 from casestudies.base.table_text import plain
 from casestudies.errors import InputError
+from casestudies.estimators.conflicts import SLIGHT, conflicts, several_clusters
+from casestudies.estimators.waits import summarize
+from casestudies.metadata import Metadata
 from casestudies.presentation.outputs import say
 from casestudies.simulators.replay_rules import accounts_of
 
@@ -52,6 +55,18 @@ def needs(condition: object, otherwise: str) -> None:
         raise _Unsupported(otherwise)
 
 
+def without_contradiction(log: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
+    """If the log contradicts the description of its machine, it loses that description. The notes say why."""
+    if note := several_clusters(log):
+        raise InputError(note)
+    totals = summarize(log)
+    if any(own.share > SLIGHT for own in conflicts(log)) or (totals["cores"] and totals["utilization"] is None):
+        log = log.copy(deep=False)
+        Metadata(log).cores = Metadata(log).cluster = None
+        return log, [note for note in totals["notes"] if is_kind(note, "conflict")]
+    return log, [note for note in totals["notes"] if is_kind(note, "faulty_slurm_files")]
+
+
 class Names:
     """What to call a log's users, accounts and partitions. Given its `anonymized` copy, they get the names there."""
 
@@ -59,9 +74,10 @@ class Names:
         self._hidden: dict[str, dict[str, str]] | None = None
         self._keys: dict[str, str] = {}
         if anonymized is not None:
-            self._hidden = {"user": {}, "account": {}, "partition": {}}
+            self._hidden = {"user": {}, "account": {}, "partition": {}, "gpu_type": {}}
             pairs = [("account", accounts_of(jobs), accounts_of(anonymized)), ("user", jobs.user, anonymized.user)]
             pairs += [("partition", jobs[name], anonymized[name]) for name in ("queue", "partition") if name in jobs]
+            pairs += [("gpu_type", jobs.gpu_type, anonymized.gpu_type)] if "gpu_type" in jobs else []
             for kind, real, shown in pairs:
                 is_first = (real.notna() & ~real.duplicated()).to_numpy()
                 self._hidden[kind] |= dict(zip(real[is_first], shown[is_first], strict=True))
@@ -71,6 +87,12 @@ class Names:
             return name
         known = self._hidden[kind]
         return known.setdefault(name, f"{kind}-x{len(known) + 1}")
+
+    def of_thing(self, name: str) -> str:
+        """A partition, or else a type of GPU or a feature, which no table of the log need have."""
+        if self._hidden is None:
+            return name
+        return self._hidden["partition"].get(name) or self._hidden["gpu_type"].get(name, "unnamed")
 
     def within(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table with its columns `user`, `account` and `partition` renamed."""

@@ -13,6 +13,7 @@ li { margin: .3em 0; }
 img { display: block; width: min(100%, 31rem); margin: .8em 0; }
 table { display: block; overflow-x: auto; border-collapse: collapse; font-size: .85em; margin: 1em 0; }
 th, td { padding: .2em .7em; border-bottom: 1px solid #e4e4e4; font-variant-numeric: tabular-nums; }
+@media (max-width: 30rem) { th, td { padding: .2em .35em; } }
 blockquote { margin: 1em 0; padding: .1em 1em; border-left: 4px solid #d55e00; background: #fdf3ec; }
 em { color: #555; }
 h1, h2, h3, p:has(+ table), p:has(+ img) { break-after: avoid; }

@@ -21,6 +21,10 @@ def duration(seconds: float) -> str:
     return "for ever"
 
 
+def memory(megabytes: float) -> str:
+    return f"{megabytes / 1000:,.0f} GB of memory" if megabytes >= 2000 else f"{megabytes:,.0f} MB of memory"
+
+
 def counted(number: float, noun: str) -> str:
     """ "1 job", "2 jobs"."""
     return f"1 {noun}" if round(number) == 1 else f"{number:,.0f} {noun}s"

@@ -97,7 +97,13 @@ class Partition:
 
     def opened(self) -> "Partition":
         """Without its limits, and open to all."""
-        anyone: dict[str, Any] = {"accounts": None, "denied_accounts": (), "groups": None, "qos": None, "denied_qos": ()}
+        anyone: dict[str, Any] = {
+            "accounts": None,
+            "denied_accounts": (),
+            "groups": None,
+            "qos": None,
+            "denied_qos": (),
+        }
         return replace(self, max_seconds=None, max_nodes=None, **anyone)
 
     def admits(self, accounts: pd.Series, groups: pd.Series | None = None, qos: pd.Series | None = None) -> np.ndarray:
@@ -211,6 +217,10 @@ class Cluster:
     def cores(self) -> int:
         return int(self.capacity()["cores"] or 0)
 
+    def opened(self) -> "Cluster":
+        """With no partition barring any job."""
+        return replace(self, partitions=[partition.opened() for partition in self.partitions])
+
     def rows_of(self, nodes: str | None) -> np.ndarray:
         """The positions in `names` of a list of nodes, or of all."""
         if nodes is not None and not (isinstance(nodes, str) and nodes in self._rows_by_list):
@@ -266,7 +276,9 @@ def partition_names(jobs: pd.DataFrame, cluster: Cluster | None) -> pd.Categoric
         return pd.Categorical(stated.astype("str").fillna("")) if stated.isna().any() else stated
     names = pd.Index([partition.name for partition in cluster.partitions], dtype="str")
     rows = names.get_indexer(stated.categories)
-    first_named = names.get_indexer(stated.categories.str.replace(",.*", "", regex=True))  # Of a job that named several.
+    first_named = names.get_indexer(
+        stated.categories.str.replace(",.*", "", regex=True)
+    )  # Of a job that named several.
     rows = np.append(np.where(rows < 0, first_named, rows), -1)[stated.codes]
     default = np.argmax([partition.default for partition in cluster.partitions])
     return pd.Categorical.from_codes(np.where(rows < 0, default, rows), names)

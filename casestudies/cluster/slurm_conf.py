@@ -19,12 +19,12 @@ _RECORDS = ["nodename", "partitionname", "nodeset", "downnodes", "frontendname"]
 # After "= ", a word with an equals sign of its own is a value only if it is one of Slurm's lower-case options.
 _PAIR = re.compile(r'(\w+)\s*=(?:\s+(?![A-Z]\w*\s*=))?((?:"[^"]*"|\S)*)')
 _SHOWN = re.compile(r"(\w+(?:\[\d+\])?) += ?(.*)")
-# What `scontrol show node` calls the settings of a node. All else that it prints is the state of the moment.
-_SHOWN_OF_NODES = {"CPUTot": "CPUs", "AvailableFeatures": "Features"} | {
-    name: name
-    for name in "NodeName Sockets CoresPerSocket ThreadsPerCore CoreSpecCount CPUSpecList RealMemory MemSpecLimit "
-    "Features Gres Weight State Partitions".split()
-}
+# The settings of a node in `scontrol show node`. All else that it prints is the state of the moment.
+_SHOWN_OF_NODES = re.compile(
+    "NodeName|CPUTot|Sockets|CoresPerSocket|ThreadsPerCore|CoreSpecCount|CPUSpecList|RealMemory|MemSpecLimit|"
+    "(Available)?Features|Gres|Weight|State|Partitions"
+)
+_RENAMED = {"CPUTot": "CPUs", "AvailableFeatures": "Features"}
 _UNLIMITED = ("UNLIMITED", "INFINITE", "-1")
 _YES = ("yes", "true", "up", "1")
 _MOST_INCLUDES = 10_000
@@ -128,7 +128,7 @@ def _shown_lines(text: str) -> Iterator[list[tuple[str, str]]]:
         block = re.sub(r"\s(Reason|Comment|Extra)=.*", "", block)  # Free text.
         pairs = [pair for pair in re.findall(r"(?<!\S)(\w+)=(\S+)", block) if pair[1] not in ("(null)", "N/A")]
         if block.startswith("NodeName="):
-            pairs = [(_SHOWN_OF_NODES[name], value) for name, value in pairs if name in _SHOWN_OF_NODES]
+            pairs = [(_RENAMED.get(name, name), value) for name, value in pairs if _SHOWN_OF_NODES.fullmatch(name)]
         if pairs:
             yield pairs
 

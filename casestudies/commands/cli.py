@@ -25,9 +25,7 @@ app.add_typer(data, name="data")
 Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="Scheduler logs, folders of them, or archive names.")]
 Cores = Annotated[int | None, typer.Option(help="The machine's size, if not the log's own.")]
 Timezone = Annotated[str | None, typer.Option(help="The site's time zone, such as Europe/Paris.")]
-Site = Annotated[
-    Path | None, typer.Option(metavar="FILE.toml", help="A site file: cores, timezone, column names, queue classes.")
-]
+Site = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A site file, or a slurm.conf.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Workers = Annotated[
     str | None,
@@ -132,7 +130,7 @@ def report(
 @app.command("what-if")
 def what_if(
     logs: Logs,
-    to: Annotated[Path, typer.Option(metavar="CHANGED.toml", help="An edited copy of the site file.")],
+    to: Annotated[Path, typer.Option(metavar="CHANGED.toml", help="An edited copy of the site file or slurm.conf.")],
     site: Site = None,
     cores: Cores = None,
     timezone: Timezone = None,
@@ -141,14 +139,10 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Say what a change to the site would do to its waits, by partition and account."""
-    from casestudies.advice.what_ifs import WhatIfs
-    from casestudies.advice.what_ifs.scenario import read_scenario
     from casestudies.commands.what_if import answer_as_text, answer_totals
 
     jobs = _read(logs, cores, timezone, site, offline, no_cache)
-    read_scenario(to.expanduser(), jobs)  # A faulty file is refused before any replay.
-    model = WhatIfs(jobs)
-    _report(answer_totals(model, None if model.score.failure else model.ask(to)), as_json, answer_as_text)
+    _report(answer_totals(jobs, to.expanduser()), as_json, answer_as_text)
 
 
 @app.command()

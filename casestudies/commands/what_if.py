@@ -1,24 +1,30 @@
 """`casestudies what-if`: an answer as plain values, and as text."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
-from casestudies.advice.what_ifs import Answer, WhatIfs
+from casestudies.advice.what_ifs import WhatIfs
+from casestudies.advice.what_ifs.scenario import read_scenario
 from casestudies.advice.wording import change, duration, side_effects
-from casestudies.errors import printable
+from casestudies.errors import Withheld, printable
 
 _MOST_ROWS = 15
 
 
-def answer_totals(site: WhatIfs, answer: Answer | None) -> dict[str, Any]:
-    """Without an answer, the what-if is withheld."""
-    score = site.score
-    model = {"model": score.description, "factor": score.factor, "days": site.days}
-    if answer is None:
+def answer_totals(jobs: pd.DataFrame, changed: Path) -> dict[str, Any]:
+    read_scenario(changed, jobs)  # A faulty file is refused before any replay.
+    model: dict[str, Any] = {"model": None, "factor": None, "days": None, "notes": []}
+    try:
+        site = WhatIfs(jobs)
+        model = {"model": site.score.description, "factor": site.score.factor, "days": site.days}
+        model["notes"] = site.score.notes
+        answer = site.ask(changed)
+    except Withheld as error:
         blank = {"change": dict.fromkeys(["mean", "low", "high"]), "partitions": {}, "accounts": {}, "totals": {}}
-        return blank | {"trusted": False, "withheld": score.failure, **model, "notes": score.notes}
+        return blank | {"trusted": False, "withheld": error.reason, **model}
     return {
         "change": answer.change._asdict(),
         "before_seconds": answer.before_seconds,
@@ -29,15 +35,16 @@ def answer_totals(site: WhatIfs, answer: Answer | None) -> dict[str, Any]:
         "trusted": answer.trusted,
         "withheld": None,
         **model,
-        "notes": [*answer.notes, *score.notes],
+        "notes": list(dict.fromkeys([*answer.notes, *model["notes"]])),
     }
 
 
 def answer_as_text(totals: dict[str, Any]) -> str:
-    model = f"The model is {totals['model']}."
     if totals["withheld"]:
-        advice = "Give it the site's nodes, slurm.conf and limits in the site file; docs/what-ifs.md says how."
-        return f"No answer: {totals['withheld']}.\n{model}\n{advice}"
+        return (
+            f"No answer: {printable(totals['withheld']).rstrip('.')}.\ndocs/report.md says what can be asked, and how."
+        )
+    model = f"The model is {totals['model']}."
     overall = pd.Series(totals["change"] | {key: totals[key] for key in ("before_seconds", "after_seconds")})
     waits = f"from {duration(overall.before_seconds)} to {duration(overall.after_seconds)}"
     lines = [f"The mean wait would go {waits}: {change(overall)}.", side_effects(totals["totals"], totals["days"])]

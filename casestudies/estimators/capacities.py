@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import MINUTE
-from casestudies.cluster import Cluster, Nodes, Partition, partitions_of
+from casestudies.cluster import UNTYPED, Cluster, Nodes, Partition, partitions_of
 from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import InputError
 from casestudies.estimators.partitions import RESOURCES
@@ -32,7 +32,7 @@ def inferred_cluster(jobs: pd.DataFrame) -> Cluster:
     if "start" not in jobs:
         raise InputError("these jobs have no start times; simulate them first")
     runs = pd.DataFrame({name: whole_numbers(jobs, name, missing=0) for name in ["start", "end", *_AMOUNTS]})
-    runs["partition"] = partitions_of(jobs, None)
+    runs["partition"], runs["gpu_type"] = partitions_of(jobs, None), labels(jobs, "gpu_type")
     with suppress(InputError):  # The log's names of nodes may be in a form of its own.
         if (listed := _node_runs(jobs, runs)) is not None:
             return _cluster(listed, _peaks(listed))
@@ -79,15 +79,19 @@ def _peaks(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cluster(runs: pd.DataFrame, peaks: pd.DataFrame, features: list[str] | None = None) -> Cluster:
+    # A node has the type of GPU that its jobs asked for, unless some node's jobs asked for several.
+    asked = runs[["node", "gpu_type"]].dropna().drop_duplicates().astype("str").set_index("node").gpu_type
+    types = asked if asked.index.is_unique and not features else asked[:0]
+    peaks = peaks.assign(gpu_type=types.reindex(peaks.index).fillna(UNTYPED))
     nodes = [
         Nodes(
             ",".join(like.index),
             int(cores),
             int(memory) if 0 < memory <= MAX_CORES else None,
-            int(gpus),
+            {gpu_type: int(gpus)} if gpu_type else int(gpus),
             features or (),
         )
-        for (cores, memory, gpus), like in peaks.groupby(_AMOUNTS)
+        for (cores, memory, gpus, gpu_type), like in peaks.groupby([*_AMOUNTS, "gpu_type"])
     ]
     by_partition = runs.groupby("partition", observed=True).node.unique()
     return Cluster(nodes, [Partition(name, ",".join(own)) for name, own in by_partition.items()])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.cluster import Cluster, Partition, cluster_of, partition_names, partitions_of
+from casestudies.cluster.needs import gpus_held
 from casestudies.errors import InputError
 from casestudies.estimators.usage import span_of, work_done
 from casestudies.exports import STILL_RUNNING, with_running
@@ -42,10 +43,9 @@ def partition_usage(jobs: pd.DataFrame) -> pd.DataFrame:
         capacities = pd.DataFrame(
             {name: cluster.capacity(nodes) for name, nodes in known.items()}, list(RESOURCES.values()), dtype=float
         )
-        for resource, column in RESOURCES.items():
-            if column in jobs:
-                held = sums(seconds * real_numbers(jobs, column)).reindex(table.index, fill_value=0)
-                table[resource] = held / capacities.loc[column].replace(0, np.nan) / max(last - first, 1)
+        for resource, amounts in amounts_held(jobs, cluster).items():
+            held = sums(seconds * amounts).reindex(table.index, fill_value=0)
+            table[resource] = held / capacities.loc[RESOURCES[resource]].replace(0, np.nan) / max(last - first, 1)
     return table.rename_axis("partition")
 
 
@@ -56,15 +56,25 @@ def partition_usage_over_time(jobs: pd.DataFrame, edges: Integers) -> pd.DataFra
     jobs = with_running(checked_jobs(jobs))
     jobs = jobs[jobs.start.notna()]
     names, start, end = _partitions(jobs, cluster), whole_numbers(jobs, "start"), whole_numbers(jobs, "end")
-    tables = []
+    tables, amounts = [], amounts_held(jobs, cluster)
     for partition in cluster.partitions or [Partition("all")]:
         own, capacity = (names == partition.name) | (not cluster.partitions), cluster.capacity(partition.nodes)
         table = pd.DataFrame({"partition": partition.name, "start": edges[:-1], "end": edges[1:]})
         for resource, column in RESOURCES.items():
-            held = np.diff(work_done(start[own], end[own], real_numbers(jobs, column)[own], edges))
-            table[resource] = held / np.diff(edges) / ((column in jobs and capacity[column]) or np.nan)
+            held = np.diff(work_done(start[own], end[own], amounts.get(resource, start)[own], edges))
+            table[resource] = held / np.diff(edges) / ((resource in amounts and capacity[column]) or np.nan)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
+
+
+def amounts_held(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:
+    """Of the `RESOURCES` that the log has, and that a job uses up."""
+    held = {"cores": real_numbers(jobs, "cores")}
+    if "memory_mb" in jobs and cluster.counts_memory:
+        held["memory"] = real_numbers(jobs, "memory_mb")
+    if "gpus" in jobs or "shards" in jobs:
+        held["gpus"] = gpus_held(jobs, cluster)
+    return held
 
 
 def _partitions(jobs: pd.DataFrame, cluster: Cluster | None) -> pd.Categorical:

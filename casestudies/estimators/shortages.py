@@ -1,13 +1,17 @@
-"""What waiting jobs lacked: cores, memory or GPUs, on the nodes of their partition."""
+"""What waiting jobs lacked: cores, memory or GPUs, on the nodes that they could use."""
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from casestudies.cluster import Cluster, Partition, cluster_of, partition_names
 from casestudies.cluster.hostlist import expand_hosts
+from casestudies.cluster.needs import nodes_meeting
 from casestudies.errors import InputError
 from casestudies.estimators.capacities import has_real_nodes, inferred_cluster
-from casestudies.estimators.partitions import RESOURCES
+from casestudies.estimators.partitions import RESOURCES, amounts_held
 from casestudies.estimators.usage import span_of
 from casestudies.exports import with_running
 from casestudies.jobs.table import Integers, checked_jobs, labels, whole_numbers
@@ -18,14 +22,17 @@ _MOST_PARTITIONS = 12
 _NEARLY_FULL = 0.9  # Then a job that would fit is most likely held back for a larger one.
 _MOSTLY = 0.5
 _CLEARLY_MORE = 0.15
+_ANY = ("", "", "")
 
 
 def shortages(jobs: pd.DataFrame) -> pd.DataFrame:
     """A row for each `partition` whose jobs waited, up to twelve, from that with the largest `share_of_waiting`.
 
     It also has its `share_of_work` and `mean_wait_seconds`. If all have the same nodes, there is one row, with no name.
-    At 200 moments, spread over its jobs' waiting, a job `lacks_` a resource if its nodes have too little free, or under
-    a tenth. `busy_` is the share in use then. It is `short_of` what it lacks most, if it does half of the time.
+    At 200 moments, spread over its jobs' waiting, a job `lacks_` a resource if the nodes that suit it have too little
+    free, or under a tenth. `busy_` is the share in use there. It is `short_of` what it lacks most, if it does half of the
+    time. If most such jobs could use only certain nodes, `needs` says why: "gpu_type", "memory", "constraints" or
+    "cores". `needed` is then that type, size or constraint, and `node` is one of them.
     `at_own_limit` is the share of moments at which the job's user had a constant number running, beside others' jobs.
 
     Waiting counts from when a job was eligible. Without a site file, the nodes are those of `inferred_cluster`. Then
@@ -61,11 +68,12 @@ def shortages(jobs: pd.DataFrame) -> pd.DataFrame:
         }
     columns = [f"{kind}_{resource}" for resource in RESOURCES for kind in ("lacks", "busy")]
     columns = ["share_of_waiting", "share_of_work", "mean_wait_seconds", "short_of", "or_of", "at_own_limit", *columns]
+    columns += ["needs", "needed", "node"]
     table = pd.DataFrame(list(rows.values()), list(rows), columns)
     return table.rename_axis("partition").reset_index()
 
 
-def _scarcest(row: dict[str, float], is_stated: bool) -> dict[str, str]:
+def _scarcest(row: dict[str, Any], is_stated: bool) -> dict[str, str]:
     """Memory often runs out together with the cores. And what is inferred from its peak seems to, with the GPUs."""
     lacks = {resource: np.nan_to_num(row[f"lacks_{resource}"]) for resource in RESOURCES}
     step = _CLEARLY_MORE / 2 if is_stated else _CLEARLY_MORE
@@ -79,21 +87,22 @@ def _scarcest(row: dict[str, float], is_stated: bool) -> dict[str, str]:
 
 
 class _NodeUse:
-    """What was in use on each node. A job without a list of nodes is spread over its whole partition."""
+    """What was in use on each node. A job without a list of nodes is spread over all that suit it."""
 
     def __init__(self, jobs: pd.DataFrame, cluster: Cluster, partitions: list[Partition], partition: Integers) -> None:
         self._cluster, self._members = cluster, [cluster.rows_of(own.nodes) for own in partitions]
         self._start, self._end = (whole_numbers(jobs, name) for name in ("start", "end"))
-        self._amounts = {column: whole_numbers(jobs, column, missing=0) for column in RESOURCES.values()}
+        self._amounts = dict.fromkeys(RESOURCES, np.zeros(len(jobs))) | amounts_held(jobs, cluster)
         self._lists = labels(jobs, "node_list" if has_real_nodes(cluster) else "")
         self._is_listed = self._lists.notna().mean() > _MOSTLY
         self._partition, self._user = partition, labels(jobs, "user").codes.astype(np.int64)
+        self._rows = {name: row for row, name in enumerate(cluster.names)}
         self._node_counts = whole_numbers(jobs, "nodes", missing=0)
-        self._places = np.where(self._lists.notna(), self._lists.codes.astype(np.int64) + len(partitions), partition)
-        sizes = [(like.cores, like.memory_mb or np.nan, sum(like.gpus_by_type.values())) for like in cluster.nodes]
-        self._sizes = dict(zip(RESOURCES.values(), np.array(sizes, float)[cluster.kinds].T, strict=True))
+        self._asked = {name: labels(jobs, name) for name in ("gpu_type", "constraints")}
+        sizes = [(like.cores, like.memory_mb or np.nan, like.gpu_count) for like in cluster.nodes]
+        self._sizes = dict(zip(RESOURCES, np.array(sizes, float)[cluster.kinds].T, strict=True))
 
-    def found_by(self, waiting: Integers, moments: Integers, partition: int) -> dict[str, float]:
+    def found_by(self, waiting: Integers, moments: Integers, partition: int) -> dict[str, Any]:
         """What each job found at its moment, on average. The moments rise."""
         from scipy.sparse import coo_array
 
@@ -101,27 +110,65 @@ class _NodeUse:
         counts -= firsts
         job = np.repeat(np.arange(len(counts)), counts)
         moment = firsts[job] + np.arange(len(job)) - (counts.cumsum() - counts)[job]
-        places, place = np.unique(self._places[job], return_inverse=True)
-        members = [self._nodes_at(int(number)) for number in places]
+        place, members = self._places(job)
         widths, own = np.array(list(map(len, members)), np.int64), self._members[partition]
-        cells = np.repeat(np.arange(len(places)), widths), np.concatenate([np.zeros(0, np.int64), *members])
-        spread = coo_array((1 / widths[cells[0]], cells), (len(places), len(self._cluster.names))).tocsc()[:, own]
+        cells = np.repeat(np.arange(len(members)), widths), np.concatenate([np.zeros(0, np.int64), *members])
+        spread = coo_array((1 / widths[cells[0]], cells), (len(members), len(self._cluster.names))).tocsc()[:, own]
         has_gpus = self._amounts["gpus"] > 0  # One user may well hold all of those.
         is_here = (self._partition[job] == partition) & (has_gpus[job] == has_gpus[waiting][moment])
-        found = {"at_own_limit": self._at_own_limit(self._user[waiting], moment[is_here], self._user[job[is_here]])}
-        for resource, column in RESOURCES.items():
-            amounts, size = self._amounts[column], self._sizes[column][own]
-            used = (coo_array((amounts[job], (moment, place)), (len(moments), len(places))) @ spread).toarray()
+        found: dict[str, Any] = {}
+        found["at_own_limit"] = self._at_own_limit(self._user[waiting], moment[is_here], self._user[job[is_here]])
+        suited, is_lacking = [self._suited(row) for row in waiting], np.zeros(len(waiting), bool)
+        suits = np.array([np.isin(own, nodes) for nodes, _ in suited]).reshape(len(waiting), len(own))
+        for resource, amounts in self._amounts.items():
+            size = self._sizes[resource][own] * suits
+            used = (coo_array((amounts[job], (moment, place)), (len(moments), len(members))) @ spread).toarray() * suits
             free, needed = (size - used).clip(0) + 1e-6, amounts[waiting]
             count = self._node_counts[waiting] * self._is_listed
             is_even = (count > 0) & (needed % count.clip(1) == 0)
-            suitable = (free >= (needed / count.clip(1))[:, None]).sum(axis=1)
-            fits = np.where(is_even, suitable >= count, free.sum(axis=1) >= needed)
-            is_known = size.sum() > 0 and amounts.any() and (resource != "memory" or self._cluster.counts_memory)
-            busy = used.sum(axis=1) / (size.sum() if is_known else np.nan)
-            lacks = (needed > 0) & (~fits | (busy >= _NEARLY_FULL))
-            found |= {f"lacks_{resource}": lacks.mean() if is_known else np.nan, f"busy_{resource}": busy.mean()}
-        return found
+            enough = (free >= (needed / count.clip(1))[:, None]).sum(axis=1)
+            fits = np.where(is_even, enough >= count, free.sum(axis=1) >= needed)
+            busy = pd.Series(used.sum(axis=1)) / pd.Series(size.sum(axis=1)).where(lambda total: total > 0)
+            lacks = (needed > 0) & (~fits | (busy >= _NEARLY_FULL).to_numpy())
+            is_known = size.sum() > 0 and amounts.any()
+            found[f"lacks_{resource}"], found[f"busy_{resource}"] = (
+                (lacks.mean(), busy.mean()) if is_known else (np.nan, np.nan)
+            )
+            is_lacking |= lacks & is_known
+        needs = pd.Series([need for _, need in suited], dtype=object)[is_lacking].value_counts(normalize=True)
+        need = needs.index[0] if len(needs) and needs.iloc[0] >= _MOSTLY else _ANY
+        return found | dict(zip(["needs", "needed", "node"], need, strict=True))
+
+    def _suited(self, job: int) -> tuple[Integers, tuple[str, Any, str]]:
+        """The nodes of its partition that a job could use, and what most narrows them."""
+        nodes, need, cluster = self._members[self._partition[job]], _ANY, self._cluster
+        count, gpus = self._node_counts[job], self._amounts["gpus"][job]
+        gpu_type, constraints = (column[job] for column in self._asked.values())
+        tests = {"gpus": self._sizes["gpus"] >= (gpus / count if count else min(gpus, 1))}
+        for name in ("cores", "memory") if count else ():
+            tests[name] = ~(self._sizes[name] < self._amounts[name][job] // count)
+        if pd.notna(constraints):
+            tests["constraints"] = nodes_meeting(constraints, cluster)
+        if pd.notna(gpu_type):
+            tests["gpu_type"] = np.array([gpu_type.lower() in like.gpus_by_type for like in cluster.nodes])[
+                cluster.kinds
+            ]
+        for name, passes in tests.items():
+            if 0 < passes[nodes].sum() < len(nodes):
+                nodes = nodes[passes[nodes]]
+                needed = self._asked[name][job] if name in self._asked else self._sizes[name][nodes].min()
+                need = _ANY if name == "gpus" else (name, needed, cluster.names[nodes[0]])
+        return nodes, need
+
+    def _places(self, jobs: Integers) -> tuple[Integers, list[Integers]]:
+        """For each job, its position among the sets of nodes."""
+        count = self._node_counts[jobs]
+        traits = [self._partition[jobs], count > 0, *(column.codes[jobs] for column in self._asked.values())]
+        for name, sizes in self._sizes.items():
+            traits.append(np.searchsorted(np.unique(sizes), self._amounts[name][jobs] / count.clip(1)))
+        table = pd.DataFrame(dict(enumerate([self._lists.codes[jobs], *traits])))
+        place = table.groupby(list(table), sort=False).ngroup().to_numpy()
+        return place, [self._nodes_of(job) for job in jobs[np.unique(place, return_index=True)[1]]]
 
     @staticmethod
     def _at_own_limit(waiter: Integers, moment: Integers, runner: Integers) -> float:
@@ -136,8 +183,9 @@ class _NodeUse:
         holds_throughout = len(in_company) >= _FEWEST_IN_COMPANY and in_company.mean() >= _NEARLY_FULL
         return float((is_steady & ((others > 0) | holds_throughout)).mean())
 
-    def _nodes_at(self, place: int) -> Integers:
-        if place < len(self._members):
-            return self._members[place]
-        rows = self._cluster.names.get_indexer(expand_hosts(self._lists.categories[place - len(self._members)]))
-        return rows[rows >= 0]
+    def _nodes_of(self, job: int) -> Integers:
+        with suppress(InputError):  # The log's names of nodes may be in a form of its own.
+            names = expand_hosts(self._lists[job])
+            if rows := [self._rows[name] for name in names if name in self._rows]:
+                return np.array(rows)
+        return self._suited(job)[0]

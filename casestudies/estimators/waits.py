@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import DayHours
+from casestudies.base.clock import HOUR, DayHours
+from casestudies.base.notes import Note
+from casestudies.cluster import cluster_of
+from casestudies.cluster.needs import gpus_held
 from casestudies.errors import InputError, require_positive
+from casestudies.estimators.conflicts import SLIGHT, UNSEEN_GPUS, conflicts, is_recorded, sees_gpus
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.usage import span_of, utilization
-from casestudies.exports import still_running
+from casestudies.exports import still_pending, still_running
 from casestudies.jobs.table import checked_jobs, checked_rows, machine_cores, whole_numbers
 from casestudies.metadata import Metadata
 
@@ -82,7 +86,7 @@ def summarize(jobs: pd.DataFrame) -> dict[str, Any]:
         ]
     names = ["mean_wait_seconds", "median_wait_seconds", "p95_wait_seconds", "mean_bounded_slowdown"]
     is_measurable = "start" in jobs and len(ran) and metadata.cores
-    return {
+    totals: dict[str, Any] = {
         "source": metadata.source,
         "format": metadata.format,
         "cores": metadata.cores,
@@ -92,7 +96,7 @@ def summarize(jobs: pd.DataFrame) -> dict[str, Any]:
         "first_submit": int(jobs.submit.min()) if len(jobs) else None,
         "last_submit": int(jobs.submit.max()) if len(jobs) else None,
         "core_seconds": core_seconds,
-        "gpu_seconds": sum(map(_gpu_seconds, blocks)) if "gpus" in jobs else 0,
+        "gpu_seconds": sum(map(_gpu_seconds, blocks)) if {"gpus", "shards"} & set(jobs) else 0,
         "utilization": _overall_utilization(jobs, blocks) if is_measurable else None,
         "jobs_with_wait": len(waits),
         "wait_seconds": wait_seconds,
@@ -103,6 +107,27 @@ def summarize(jobs: pd.DataFrame) -> dict[str, Any]:
         "columns_used": list(metadata.columns_used),
         "columns_ignored": list(metadata.columns_ignored),
     }
+    if is_recorded(jobs):
+        _add_doubts(totals, jobs)
+    return totals
+
+
+def _add_doubts(totals: dict[str, Any], jobs: pd.DataFrame) -> None:
+    """No share is given of a capacity that the log contradicts."""
+    for conflict in conflicts(jobs):
+        totals["notes"].append(conflict.note)
+        totals["utilization"] = None if conflict.is_of_machine else totals["utilization"]
+        for name in totals["partitions"].keys() & conflict.partitions:
+            totals["partitions"][name]["utilization"] = {}
+    if (share := totals["utilization"] or 0) > 1 + SLIGHT:
+        template = "On average the jobs held {held:,.0f} cores, so the machine can't have only {cores:,}."
+        totals["notes"].append(Note("conflict", template, held=share * totals["cores"], cores=totals["cores"]))
+        totals["utilization"] = None
+    if (cluster := cluster_of(jobs)) and cluster.capacity()["gpus"] and not sees_gpus(jobs):
+        totals["notes"].append(UNSEEN_GPUS)
+    if (pending := still_pending(jobs)) is not None:
+        template = "{count:,} jobs were still pending, after {hours:,.1f} h on average. The waits here leave them out."
+        totals["notes"].append(Note("backlog", template, count=len(pending), hours=pending.wait.mean() / HOUR))
 
 
 def _by_partition(jobs: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -118,6 +143,8 @@ def _by_partition(jobs: pd.DataFrame) -> dict[str, dict[str, Any]]:
 
 def _gpu_seconds(jobs: pd.DataFrame) -> int:
     """A table made by hand may have fractions of GPUs."""
+    if "shards" in jobs:
+        return round(float(jobs.runtime.to_numpy() @ gpus_held(jobs, cluster_of(jobs))))
     gpus = pd.to_numeric(jobs.gpus, errors="coerce").to_numpy(float, na_value=0)
     return round(float(jobs.runtime.to_numpy() @ np.nan_to_num(gpus, posinf=0, neginf=0)))
 

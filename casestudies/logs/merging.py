@@ -10,7 +10,7 @@ import pandas as pd
 from casestudies.base.clock import DAY
 from casestudies.base.notes import words
 from casestudies.errors import InputError, unknown
-from casestudies.exports import keep_running
+from casestudies.exports import keep_running, with_running
 from casestudies.jobs.schema import SCHEMA
 from casestudies.jobs.table import Integers
 from casestudies.logs.formats import slurm
@@ -20,6 +20,8 @@ from casestudies.logs.runs import Reading, readings_of
 from casestudies.logs.store import Store
 from casestudies.logs.text import listed, quoted
 from casestudies.metadata import Metadata
+
+_MOST_PENDING = 200_000  # Tasks of arrays.
 
 
 def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], source: str) -> pd.DataFrame:
@@ -40,11 +42,14 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     rows = None if len(readings) == 1 and last.is_in_replay_order else _replay_order(store)
     if not keep.all():
         rows = np.flatnonzero(keep) if rows is None else rows[keep[rows]]
+    latest = readings[readings_of(store.numbers("submit").argmax(keepdims=True), readings)[0]]
     jobs = store.table(rows)
     if last.format != "swf":
         _check_letter_case(jobs, last)
     if len(last.running):
         keep_running(jobs, _running_at_export(last.running.table(None), jobs, stated.get("cluster")))
+    if len(latest.pending):  # Those of an earlier export may since have been cancelled.
+        keep_running(jobs, _pending_at_export(latest.pending.table(None), jobs, stated.get("cluster")), "pending")
     metadata = Metadata(jobs)
     metadata.cores, metadata.timezone, metadata.source = machine["cores"], machine["timezone"], source
     metadata.skipped = dict(_skipped(readings))
@@ -72,6 +77,17 @@ def _running_at_export(running: pd.DataFrame, jobs: pd.DataFrame, cluster: str |
     elapsed = elapsed.fillna(running.start.to_numpy(np.int64).max(initial=last) - running.start)
     end = (running.start + elapsed.clip(upper=running.requested_time.fillna(elapsed))).clip(upper=latest)
     return running.assign(runtime=end - running.start, end=end).sort_index()
+
+
+def _pending_at_export(pending: pd.DataFrame, jobs: pd.DataFrame, cluster: str | None) -> pd.DataFrame:
+    """Each with its wait from when it was eligible, and a row for each task."""
+    if cluster is not None and "cluster" in pending:
+        pending = pending[pending.cluster == cluster]
+    last = with_running(jobs).end.max()
+    pending = pending[pending.start < last].drop_duplicates("job_id").drop(columns="cluster", errors="ignore")
+    counts = pending.job_id.map(slurm.task_count).to_numpy(np.int64)
+    pending = pending.loc[pending.index.repeat(counts.clip(max=_MOST_PENDING // max((counts > 1).sum(), 1) + 1))]
+    return pending.assign(eligible=pending.start, wait=last - pending.start, start=last, end=last)
 
 
 def _skipped(readings: Sequence[Reading]) -> Counter[str]:

@@ -23,6 +23,7 @@ LAST_SECOND = 7_258_118_400  # The year 2200.
 UNREADABLE_LINE = "unreadable line"
 NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"
+PENDING = "pending"  # A rule whose records count as never started, and are kept beside the jobs.
 OTHER_EVENT = "event other than the end of a run"
 TASKS_PER_JOB = 2**24
 _MOST_COLUMNS = 1000
@@ -69,6 +70,7 @@ class Reading:
         self.file, self.options, self.store = file, options, store
         self.carried: dict[str, Any] = previous.carried if previous else {}  # What a reader keeps for the next file.
         self.running: Store = previous.running if previous else Store()  # Those with a start and no end.
+        self.pending = Store()  # Each has the start from which it could have run.
         self.counts: dict[str, dict[str, Any]] = previous.counts if previous else {}  # Each kind of note's fields.
         self.format = ""
         self.advice = ""  # What to export instead, if this file won't do.
@@ -156,6 +158,12 @@ class Reading:
         """
         columns, keep = dict(columns), np.ones(len(lines), bool) if among is None else among.copy()
         submit, start, runtime, cores = (columns.pop(name) for name in ("submit", "start", "runtime", "cores"))
+        is_pending = keep & rules.get(PENDING, False)
+        if is_pending.any() and start is not None:
+            start, runtime = (
+                np.where(is_pending, columns.get("eligible", submit), start),
+                np.where(is_pending, 0, runtime),
+            )
         wait = np.full(len(lines), np.nan) if start is None else start - submit
         start = submit if start is None else start
 
@@ -166,7 +174,7 @@ class Reading:
 
         is_running = np.zeros(len(lines), bool)
         for reason, applies in rules.items():
-            self.skip(reason, rows := taken(applies))
+            self.skip(NEVER_STARTED if reason == PENDING else reason, rows := taken(applies))
             is_running |= rows & (reason == STILL_RUNNING)
         unreadable = {
             "submit": submit > LAST_SECOND,
@@ -180,7 +188,8 @@ class Reading:
         self.reject(lines[taken(np.isnan(submit))], "no submit time")
         self.skip(NEVER_STARTED, taken(np.isnan(start) | (cores == 0) & ~(runtime > 0)))
         self.skip(STILL_RUNNING, rows := taken(np.isnan(runtime)))
-        is_running = (is_running | rows) & ~np.any(list(unreadable.values()), axis=0) & (cores > 0) & (wait >= 0)
+        is_whole = ~np.any(list(unreadable.values()), axis=0) & (cores > 0) & (wait >= 0)
+        unfinished = [(self.running, (is_running | rows) & is_whole), (self.pending, is_pending & is_whole)]
         self.reject(lines[taken(runtime < 0)], "ends before it starts")
         self.reject(lines[taken(~(cores > 0))], "no core count")
 
@@ -201,8 +210,9 @@ class Reading:
                 values = np.where(is_too_large | (values == 0) & (name in _NEVER_ZERO), np.nan, values)
             kept[name] = values
         self.keep(lines[keep], {name: _kept(values, keep) for name, values in kept.items()})
-        if is_running.any():
-            self.running.append({name: _kept(values, is_running) for name, values in kept.items()})
+        for store, rows in unfinished:
+            if rows.any():
+                store.append({name: _kept(values, rows) for name, values in kept.items()})
 
     def _example(self, name: str, cells: Cells, rows: Flags, lines: Integers) -> Note:
         sources = [source for source in _SOURCES.get(name, [name]) if source in cells]

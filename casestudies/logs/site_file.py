@@ -1,5 +1,6 @@
 """A site file: what an operator knows about their machine that its log doesn't say. See docs/commands.md."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from datetime import date, datetime, time
@@ -12,13 +13,16 @@ import pandas as pd
 from msgspec import NODEFAULT, UNSET, Meta, Struct, UnsetType, defstruct
 
 from casestudies.base.clock import MINUTE, unix_seconds, zone
-from casestudies.base.files import checked, read_toml
-from casestudies.base.notes import Note
+from casestudies.base.files import checked, read_text, read_toml
+from casestudies.base.notes import Note, is_kind
 from casestudies.cluster import Cluster, Down, Nodes, Partition, PreemptibleQos, describe_cluster
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.site import SlurmFiles
-from casestudies.cluster.slurm_conf import slurm_minutes
-from casestudies.errors import InputError, unknown
+from casestudies.cluster.slurm_conf import out_of_service, slurm_minutes
+from casestudies.errors import InputError, some, unknown
+from casestudies.exports import keep_running, still_running
 from casestudies.jobs.schema import MAX_SECONDS, QUEUE_CLASSES
+from casestudies.jobs.table import labels
 from casestudies.logs.columns import checked_mapping
 from casestudies.logs.text import listed
 from casestudies.metadata import Metadata
@@ -28,6 +32,7 @@ _Cores = Annotated[int, Meta(ge=0, le=MAX_SECONDS)]
 _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 _Names = list[str | int] | str | int
 _Growth = _Cores | Annotated[list[tuple[date, _Cores]], Meta(min_length=1)]
+_OF_SLURM = r"(?im)^\s*(include\s|(node|partition|cluster)name\s*=|(slurmctld|select|priority|scheduler)[a-z]+\s*=)"
 _SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}
 
 
@@ -51,11 +56,14 @@ class _Cap(Struct, forbid_unknown_fields=True):
     jobs: _Count | UnsetType = UNSET
     cores: _Count | UnsetType = UNSET
     gpus: _Count | UnsetType = UNSET
+    memory_mb: _Count | UnsetType = UNSET
+    nodes: _Count | UnsetType = UNSET
     per: str | UnsetType = UNSET
     user: _Names | UnsetType = UNSET
     account: _Names | UnsetType = UNSET
     qos: _Names | UnsetType = UNSET
     partition: _Names | UnsetType = UNSET
+    gpu_type: _Names | UnsetType = UNSET
 
 
 class _Power(Struct, forbid_unknown_fields=True):
@@ -101,8 +109,15 @@ class _SiteFile(Struct, forbid_unknown_fields=True):
     caps: list[_Cap] | UnsetType = UNSET
 
 
-def read_site(path: Path) -> dict[str, Any]:
-    """The file's settings, checked. Slurm's files are read here, and never again."""
+def read_site(path: Path, current: SlurmFiles | None = None) -> dict[str, Any]:
+    """The file's settings, checked. Slurm's files are read here, and never again.
+
+    The file may itself be a slurm.conf. If it replaces a `current` one, the rest of that site stays.
+    """
+    if path.suffix != ".toml" and path.is_file() and re.search(_OF_SLURM, read_text(path)):
+        rest = dict(current.settings) if current else {}
+        database = current.contents()[1] if current else None
+        return rest | {"slurm_conf": SlurmFiles.read(path.absolute(), rest.get("sacctmgr", ()), database)}
     settings = check_settings(read_toml(path), path)
     try:
         settings["columns"] = checked_mapping(settings.get("columns", {}))
@@ -114,6 +129,7 @@ def read_site(path: Path) -> dict[str, Any]:
         settings["sacctmgr"] = [str(_beside(path, name)) for name in _as_list(names)]
     if "slurm_conf" in settings:
         settings["slurm_conf"] = SlurmFiles.read(_beside(path, settings["slurm_conf"]), settings.get("sacctmgr", ()))
+        settings["slurm_conf"].settings = {key: value for key, value in settings.items() if key != "slurm_conf"}
     return settings
 
 
@@ -140,8 +156,11 @@ def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
         if metadata.cores is None and len(metadata.capacity) == 2:
             metadata.cores = sum(growth[-1][1] for growth in metadata.capacity.values()) or None
     if cluster := _cluster(settings, metadata):
+        cluster = _in_service(cluster, jobs, settings.get("slurm_conf", SlurmFiles()))
         describe_cluster(jobs, cluster)
         metadata.cores = metadata.cores or cluster.cores
+    if "slurm_conf" in settings and any(is_kind(note, "numbered_resources") for note in metadata.notes):
+        _check_numbered_gpus(jobs, settings["slurm_conf"])
     if "queues" in settings:
         _classify(jobs, {name: list(map(str, _as_list(queues))) for name, queues in settings["queues"].items()})
 
@@ -161,6 +180,36 @@ def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
         own = [kind(**_in_seconds(keys, metadata.timezone)) for keys in settings.get(name, ())]
         items[name] = [*getattr(slurm.cluster, name, ()), *own]
     return replace(slurm.cluster, **items) if slurm.cluster else Cluster(**items)
+
+
+def _in_service(cluster: Cluster, jobs: pd.DataFrame, slurm: SlurmFiles) -> Cluster:
+    """A node that is set down is no capacity, unless the log has a job on it."""
+    if not (down := out_of_service(slurm.conf)) or (lists := labels(jobs, "node_list").categories).empty:
+        return cluster
+    down -= {name for text in lists for name in expand_hosts(text)}
+    is_up = ~cluster.names.isin(down)
+    if is_up.all() or not cluster.partitions or not cluster.members[:, is_up].any():
+        return cluster
+    template = "These nodes are set down and ran no job, so they don't count: {names}."
+    Metadata(jobs).add_notes(Note("out_of_service", template, names=some(cluster.names[~is_up])))
+    lists = [",".join(cluster.names[members & is_up]) for members in cluster.members]
+    return replace(
+        cluster, partitions=[replace(own, nodes=up) for own, up in zip(cluster.partitions, lists, strict=True)]
+    )
+
+
+def _check_numbered_gpus(jobs: pd.DataFrame, slurm: SlurmFiles) -> None:
+    """A reader takes a site's first own resource for its GPUs. The slurm.conf may show that it is something else."""
+    own = [name for name in slurm.conf.options("accountingstoragetres") if re.match("gres/|license/|bb/|ic/", name)]
+    if own and not own[0].startswith("gres/gpu"):
+        running, metadata = still_running(jobs), Metadata(jobs)
+        for table in [jobs] if running is None else [jobs, running]:
+            table.drop(columns="gpus", errors="ignore", inplace=True)
+        if running is not None:
+            keep_running(jobs, running)
+        template = "The log has numbers for its resources, and the first is {name}, so its GPUs are unknown."
+        metadata.notes = [note for note in metadata.notes if not is_kind(note, "numbered_resources")]
+        metadata.add_notes(Note("numbered_others", template, name=own[0]))
 
 
 def _in_seconds(keys: Mapping[str, Any], timezone: str | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from casestudies.simulators.batch.simulation import Simulation
 from casestudies.simulators.buy_in import Node, Queues, ShareTree
 from casestudies.simulators.buy_in.simulation import dispatch, dispatched_jobs
 from casestudies.simulators.replay_rules import jobs_to_replay
-from casestudies.simulators.site_rules import sites_nodes, sites_policy
+from casestudies.simulators.site_rules import sites_jobs, sites_nodes, sites_policy
 from casestudies.workloads import limit_width
 
 _TOO_WIDE = "wider than the machine"
@@ -41,14 +41,14 @@ def simulate(
     """
     if machine is not None and cores is not None:
         raise InputError("give either cores or machine, not both")
-    if not isinstance(jobs, pd.DataFrame):
-        checked_jobs(jobs)
+    jobs = checked_jobs(jobs)
+    rules, notes, is_sites = named_policy(policy), list[Note](), machine is None
+    if machine is None:
+        machine, notes = sites_nodes(jobs, rules, cores)
     jobs = with_running_to_their_ends(jobs)
     if max_job_cores is not None:
         jobs = limit_width(jobs, max_job_cores)
-    rules, notes = named_policy(policy), list[Note]()
-    if machine is None:
-        machine, notes = sites_nodes(jobs, rules, cores)
+    jobs = sites_jobs(jobs, rules, machine if is_sites and isinstance(machine, Cluster) else None)
     rules, unmodelled = sites_policy(jobs, rules, on_nodes=bool(machine and as_machine(machine).cluster))
     is_plain = machine is None and office_hours is None and until is None
     if isinstance(rules, ShareTree):

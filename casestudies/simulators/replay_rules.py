@@ -24,6 +24,7 @@ def jobs_to_replay(jobs: pd.DataFrame) -> pd.DataFrame:
     """A checked table of the simulator's own, without the places where the jobs ran before."""
     jobs = checked_jobs(jobs)
     Metadata(jobs).forget("running")
+    Metadata(jobs).forget("pending")
     for name in _PLACE_COLUMNS:
         if name in jobs:
             del jobs[name]

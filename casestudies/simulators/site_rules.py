@@ -3,20 +3,26 @@
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 
+from casestudies.base.clock import DAY
 from casestudies.base.notes import Note, words
-from casestudies.cluster import Cluster, cluster_of, partition_names
+from casestudies.cluster import Cluster, cluster_of
+from casestudies.cluster.needs import partition_rows, plain_constraints
 from casestudies.cluster.site import site_of
-from casestudies.errors import InputError
-from casestudies.jobs.table import labels
+from casestudies.errors import InputError, Withheld, some
+from casestudies.estimators.conflicts import SLIGHT, UNSEEN_GPUS, conflicts, is_recorded, sees_gpus, several_clusters
+from casestudies.jobs.table import whole_numbers
+from casestudies.metadata import Metadata
 from casestudies.simulators.batch.backfilling import Conservative, SlurmLoops
-from casestudies.simulators.batch.limits import Cap
+from casestudies.simulators.batch.limits import Cap, owners_of
+from casestudies.simulators.batch.nodes.demands import Demands, barred
 from casestudies.simulators.batch.policy import NAMED_POLICIES, Policy
-from casestudies.simulators.replay_rules import accounts_of
 from casestudies.simulators.slurm.settings import site_limits, site_slurm
 
 WITHOUT_LIMITS = Note("without_limits", "This policy can't follow the site's limits on running jobs.")
+_UNLIMITED_SECONDS = 365 * DAY  # As Slurm plans a job without a limit.
 _Rules = TypeVar("_Rules")  # A policy of the batch engine, or the share tree.
 
 
@@ -25,9 +31,9 @@ def runs_on_nodes(rules: object) -> bool:
 
 
 def sites_nodes(jobs: pd.DataFrame, rules: object, cores: int | None = None) -> tuple[Cluster | None, list[Note]]:
-    """The site's nodes if they are to be used, and what to say about that."""
+    """The site's nodes if they are to be used, and what to say about that. No partition bars a job that did run."""
     site = site_of(jobs)
-    if site.cluster is None:
+    if (cluster := site.cluster) is None:
         if site.slurm and site.slurm.fault and not (cores or site.cores):
             raise InputError(site.slurm.fault)  # That is why the size is unknown.
         return None, []
@@ -37,10 +43,74 @@ def sites_nodes(jobs: pd.DataFrame, rules: object, cores: int | None = None) -> 
     if not runs_on_nodes(rules):
         template = "This policy counts cores, so the nodes were one pool, without memory, GPUs or partitions."
         return None, [Note("policy_counts_cores", template)]
-    if site.cores not in (None, site.cluster.cores):
+    notes = []
+    if site.cores not in (None, cluster.cores):
         template = "The site's nodes were used. They have {of_nodes:,} cores, not {stated:,}."
-        return site.cluster, [Note("nodes_decide_size", template, of_nodes=site.cluster.cores, stated=site.cores)]
-    return site.cluster, []
+        notes.append(Note("nodes_decide_size", template, of_nodes=cluster.cores, stated=site.cores))
+    if not is_recorded(jobs):
+        return cluster, notes
+    notes += require_agreement(jobs)
+    if counts := {reason: int(rows.sum()) for reason, rows in barred(jobs, cluster).items() if rows.any()}:
+        template = "Jobs that did run keep their exception: {count:,} {reason}."
+        notes += [Note("exception", template, count=count, reason=words(why)) for why, count in counts.items()]
+    return (cluster.opened() if counts else cluster), notes
+
+
+def require_agreement(jobs: pd.DataFrame) -> list[Note]:
+    """Refuse a log that contradicts its site's description. A slight conflict is only a note."""
+    if note := several_clusters(jobs):
+        raise InputError(note)
+    found, cluster = conflicts(jobs), cluster_of(jobs)
+    if large := [conflict.note for conflict in found if conflict.share > SLIGHT]:
+        raise _contradiction(large[0])
+    is_unseen = cluster and cluster.capacity()["gpus"] and not sees_gpus(jobs)
+    return [conflict.note for conflict in found] + ([UNSEEN_GPUS] if is_unseen else [])
+
+
+def _contradiction(conflict: Note) -> Withheld:
+    advice = "Describe the site as it was, or export the period since it last changed"
+    return Withheld(Note("conflict", "the log contradicts its site's description. {what} " + advice, what=conflict))
+
+
+def sites_jobs(jobs: pd.DataFrame, rules: object, cluster: Cluster | None) -> pd.DataFrame:
+    """What each job asked for, as far as the site's description tells that from what the log says of it."""
+    if note := several_clusters(jobs):
+        raise InputError(note)
+    has_limits = any("timelimit" in name.lower() for name in Metadata(jobs).columns_used)  # So none is UNLIMITED.
+    if isinstance(getattr(rules, "backfilling", None), SlurmLoops) and has_limits:
+        longest = np.full(len(jobs), _UNLIMITED_SECONDS)
+        if (described := cluster_of(jobs)) and described.partitions:
+            limits = [partition.max_seconds or _UNLIMITED_SECONDS for partition in described.partitions]
+            longest = np.array(limits)[partition_rows(jobs, described)]
+        jobs = jobs.assign(requested_time=jobs.requested_time.fillna(pd.Series(longest, jobs.index)))
+    if cluster is None or not is_recorded(jobs):
+        return jobs
+    if "constraints" in jobs:
+        jobs = jobs.assign(constraints=plain_constraints(jobs, cluster))
+    if "memory_mb" in jobs and not cluster.counts_memory:
+        # Slurm then records all the memory of its partition's first node for a job that asked for none.
+        first = np.array([cluster.nodes[kind].memory_mb or 1 for kind in cluster.kinds[cluster.members.argmax(axis=1)]])
+        whole = first[partition_rows(jobs, cluster)] * whole_numbers(jobs, "nodes", missing=1)
+        jobs = jobs.assign(memory_mb=jobs.memory_mb.mask(whole_numbers(jobs, "memory_mb", missing=0) == whole))
+    return _made_to_fit(jobs, cluster)
+
+
+def _made_to_fit(jobs: pd.DataFrame, cluster: Cluster) -> pd.DataFrame:
+    """A job that ran did fit. A few that the description has no room for keep only their cores."""
+    demands = Demands(jobs, cluster)
+    if not (rows := ~demands.could_run[demands.shape_of] & (jobs.status != "pending").to_numpy()).any():
+        return jobs
+    template = (
+        "{count:,} jobs ran with more cores, memory or GPUs than the nodes of their partition have, such as {ids}."
+    )
+    note = Note("conflict", template, count=int(rows.sum()), ids=some(jobs.job_id[rows]))
+    work = jobs.cores * (jobs.runtime + 1.0)
+    if max(rows.mean(), work[rows].sum() / work.sum()) > SLIGHT:
+        raise _contradiction(note)
+    needs = jobs.columns.intersection(["nodes", "memory_mb", "gpus", "shards", "gpu_type", "constraints"])
+    jobs = jobs.assign(**{name: jobs[name].mask(rows) for name in needs})
+    Metadata(jobs).add_notes(Note("conflict", "{note} Only their cores are replayed.", note=note))
+    return jobs
 
 
 def sites_policy(jobs: pd.DataFrame, rules: _Rules, on_nodes: bool) -> tuple[_Rules | Policy, list[Note]]:
@@ -74,12 +144,7 @@ def _notes_on_unused(jobs: pd.DataFrame, caps: list[Cap]) -> list[Note]:
     """A name that no job has may be misspelled."""
     if not caps:
         return []
-    owners = {
-        "user": labels(jobs, "user"),
-        "account": accounts_of(jobs),
-        "qos": labels(jobs, "qos").astype("str").fillna("normal"),
-        "partition": partition_names(jobs, cluster_of(jobs)),
-    }
+    owners = owners_of(jobs)
     return [
         Note("unused_cap", "[[caps]] names the {owner} {name}, which no job has.", owner=words(owner), name=name)
         for owner, names in owners.items()

@@ -1,4 +1,4 @@
-"""What a change to a site would do to its waits. See docs/what-ifs.md."""
+"""What a change to a site would do to its waits. See docs/report.md."""
 
 from casestudies.advice.what_ifs.answers import Answer, WhatIfs
 

@@ -1,8 +1,9 @@
 """Replay a site as it is and as it might be, and compare the two."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -11,15 +12,18 @@ import pandas as pd
 
 from casestudies.advice.what_ifs import likely
 from casestudies.advice.what_ifs.effects import effects
+from casestudies.advice.what_ifs.lending import rough_partitions
 from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenario_of
-from casestudies.advice.what_ifs.trust import scored_replay
+from casestudies.advice.what_ifs.trust import FAILED_FACTOR, TRUSTED_FACTOR, mean_factor, scored_replay
+from casestudies.advice.what_ifs.withholding import lost_jobs, unmodelled_edits, unseen_edits
 from casestudies.base.clock import DAY
 from casestudies.base.notes import Note, words
 from casestudies.base.sweeps import Workers, sweep
-from casestudies.cluster import describe_cluster, partitions_of
-from casestudies.errors import InputError, require_positive, require_whole
+from casestudies.cluster import Partition, describe_cluster, partitions_of
+from casestudies.errors import InputError, Withheld, require_positive, require_whole, some
 from casestudies.estimators.capacities import has_real_nodes
+from casestudies.estimators.conflicts import sees_gpus
 from casestudies.estimators.intervals import Interval
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.shortages import shortages
@@ -28,13 +32,14 @@ from casestudies.jobs.table import checked_jobs, labels
 
 _FEWEST_JOBS_FOR_WORKERS = 10_000
 _MORE_WORK = [0.05, 0.1, 0.2, 0.4, 0.8]
+_NOTABLE_SHARE = 0.02  # Of all waiting. Nothing is bought for a partition with less.
 _BROKEN = 1.5  # Times today's turnaround.
 _OFF_AFTER_MINUTES = 30
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`change` is that of the mean wait, as a share. Both waits are the model's. docs/what-ifs.md has the `totals`."""
+    """`change` is that of the mean wait, as a share. Both waits are the model's. docs/report.md has the `totals`."""
 
     name: str
     change: Interval
@@ -55,32 +60,30 @@ class Answer:
 class WhatIfs:
     """What-ifs for a log that was read with the site file of the site as it is, if there is one.
 
-    Only the last `most_jobs` are replayed. If the model has failed its test, every question is refused.
+    The whole log is replayed, or else its last `most_jobs`. A question that has no answer raises `Withheld`, an
+    `InputError`. If the model has failed its test, every question does.
     """
 
-    def __init__(self, jobs: pd.DataFrame, workers: Workers = None, most_jobs: int = 100_000) -> None:
+    def __init__(self, jobs: pd.DataFrame, workers: Workers = None, most_jobs: int | None = None) -> None:
         self._jobs = jobs = checked_jobs(jobs)
         self._stated, self._short = scenario_of(jobs), shortages(jobs)
-        self.score = scored_replay(jobs, self._stated, self._short, require_whole("most_jobs", most_jobs))
+        most_jobs = None if most_jobs is None else require_whole("most_jobs", most_jobs)
+        self.score = scored_replay(jobs, self._stated, self._short, most_jobs)
+        self._factors = {by: self.score.factors(by) for by in ("partition", "account")}
         self._model = self.score.model
         self._workers = workers if len(self._model.scored) >= _FEWEST_JOBS_FOR_WORKERS else 1
         self.days = (self._model.last - self._model.first) / DAY
 
     def ask(self, changed_site_file: str | PathLike[str]) -> Answer:
-        """What the site would be like under an edited copy of its site file."""
+        """What the site would be like under an edited copy of its site file, or of its slurm.conf."""
         path, stated, now = Path(changed_site_file).expanduser(), self._stated, self._model.now
         changed = read_scenario(path, self._jobs)
-        differing = sorted(_unmodelled(stated) ^ _unmodelled(changed))
-        template = "The files differ in something that the model can't follow: {entry}"
-        notes = [Note("differs_unmodelled", template, entry=entry) for entry in differing]
-        # Turning fair share on or off brings this note with it, and is modelled.
-        is_doubtful = any(entry.kind != "equal_shares" for entry in differing)
-        if changed == stated and not differing:
-            notes.append(Note("same_site", "The two files describe the same site."))
-        if changed.cores != stated.cores and self._may_mistake_a_limit():
-            is_doubtful = True
-            template = "Jobs waited although there was room, so the model may take a limit for a lack of cores."
-            notes.append(Note("may_mistake_a_limit", template))
+        _withhold(unmodelled_edits(stated, changed))
+        if stated.cluster and changed.cluster:
+            _withhold(unseen_edits(self._model.jobs, stated.cluster, changed.cluster, sees_gpus(self._jobs)))
+        doubts, is_same = list(self._doubts(changed)), changed == stated
+        notes = [Note("same_site", "The two files differ in nothing that decides a start.")] if is_same else []
+        may_do_nothing = is_same or _without_hardware(changed) == _without_hardware(stated)
         if now.cluster and not stated.cluster:
             if changed.cores < stated.cores:
                 raise InputError(f"{path}: to ask about fewer cores here, describe the nodes in both site files")
@@ -90,26 +93,47 @@ class WhatIfs:
                 place = "the busiest partition without GPUs" if has_real_nodes(now.cluster) else "the machine"
                 template = "The new cores come with memory, and go to {place}. To choose, describe your nodes."
                 notes.append(Note("placed_new_cores", template, place=words(place)))
+        _withhold(lost_jobs(self._model.jobs, now, changed))
         (answer,) = self._answers({path.name: changed})
-        return replace(answer, trusted=answer.trusted and not is_doubtful, notes=[*notes, *answer.notes])
+        _withhold(note for note in answer.notes if note.kind == "failed")
+        if answer.change == (0, 0, 0) and not may_do_nothing and not any(answer.totals.values()):
+            template = "The change moves no logged job. Users may answer it with other jobs, which no log can show."
+            doubts.append(Note("nothing_moved", template))
+        return replace(answer, trusted=answer.trusted and not doubts, notes=[*doubts, *notes, *answer.notes])
+
+    def _doubts(self, changed: Scenario) -> Iterator[Note]:
+        stated = self._stated
+        if changed.cores != stated.cores and self._may_mistake_a_limit():
+            template = "Jobs waited although there was room, so the model may take a limit for a lack of cores."
+            yield Note("may_mistake_a_limit", template)
+        old, new = ([cap for cap in site.policy.limits.caps if cap.nodes] for site in (stated, changed))
+        if old != new and not all(
+            own.exclusive for own in getattr(changed.cluster, "partitions", ()) or [Partition("")]
+        ):
+            yield Note("rough", "Under a limit on nodes, the model takes the jobs to share their nodes without gaps.")
+        if stated.cluster:
+            yield from rough_partitions(stated.cluster, changed)
 
     def likely(
         self, more_cores: float = 0.1, max_job_cores: int | None = None, name_of: Callable[[str], str] = str
     ) -> list[Answer]:
         """Purchases, limits, priorities and loans, from the one that cuts the mean wait most.
 
-        Any longer runtime counts against a change. `name_of` gives the name to show for a partition.
+        Any longer runtime counts against a change. `name_of` gives the name to show for a partition or a type of GPU.
         """
         now, jobs, scored = self._model.now, self._jobs, self._model.scored
-        by_waiting = scored.groupby("partition", observed=True).recorded.sum().sort_values(ascending=False).index
+        waiting = scored.groupby("partition", observed=True).recorded.sum().sort_values(ascending=False)
+        by_waiting = waiting.index[waiting >= _NOTABLE_SHARE * waiting.sum()]
         share, is_stated = require_positive("more_cores", more_cores, at_most=10), self._stated.cluster is not None
         bought_in = set(partitions_of(jobs, now.cluster)[labels(jobs, "queue_class") == "buy-in"].dropna().unique())
         changes: dict[str, Scenario] = {}
         if not self._may_mistake_a_limit():
-            changes.update(likely.purchases(now, list(by_waiting), share, is_stated, name_of))
+            changes.update(likely.purchases(now, list(by_waiting), share, self._short.node.tolist(), name_of))
+            changes.update(likely.more_gpus(now, list(by_waiting), name_of) if is_stated and sees_gpus(jobs) else ())
         changes.update(likely.rules(now, jobs, max_job_cores))
         changes.update(likely.loans(now, bought_in))
-        return sorted(self._answers(changes), key=lambda answer: answer.delay_seconds)
+        answers = [own for own in self._answers(changes) if all(note.kind != "failed" for note in own.notes)]
+        return sorted(answers, key=lambda answer: answer.delay_seconds)
 
     def more_work(self, share: float) -> Answer:
         """Every job runs, and asks for, that much longer."""
@@ -160,7 +184,7 @@ class WhatIfs:
 
     def _answers(self, changes: Mapping[str, Scenario]) -> list[Answer]:
         if self.score.failure:
-            raise InputError(f"what-ifs are withheld, because {self.score.failure}")
+            raise Withheld(self.score.failure)
         if not changes:
             return []
         table = sweep(partial(_outcome, self._model), {"site": changes}, workers=self._workers)
@@ -168,28 +192,47 @@ class WhatIfs:
 
     def _answer(self, name: str, after: np.ndarray, totals: dict[str, float]) -> Answer:
         (before, totals_before), scored = self.score.outcome, self._model.scored
-        if (overall := effects(before, after, pd.Series("all", scored.index))).empty:
-            raise InputError(f"under {name}, none of the log's jobs could run")
-        row, lost = overall.iloc[0], int((np.isnan(after) & ~np.isnan(before)).sum())
-        notes = []
-        if lost:
-            template = "{count:,} of the jobs could no longer run at all, and are left out of both sides."
-            notes.append(Note("jobs_lost", template, count=lost))
+        if lost := int((np.isnan(after) & ~np.isnan(before)).sum()):
+            raise Withheld(Note("jobs_lost", "{count:,} jobs could no longer run", count=lost))
+        again = self._model.waits_again
+        row = effects(before, after, pd.Series(np.zeros(len(scored), np.int8)), again).iloc[0]
+        notes = [note for note in self.score.notes if note.kind == "backlog_unexplained"]
+        is_trusted, tables, worst = self.score.is_trusted and not notes, [], 1.0
+        for by, factors in self._factors.items():
+            table = effects(before, after, scored[by], again).rename_axis(by)
+            factors = factors.reindex(table.index)
+            moved = table.jobs * (table.after_seconds - table.before_seconds).abs()
+            worst = max(worst, mean_factor(factors, moved[factors.notna()]))
+            tables.append(table[factors <= TRUSTED_FACTOR])
+            if len(missed := table.index[~(factors <= TRUSTED_FACTOR)]):
+                template = "The model misses the recorded waits of these {kind}s, so they have no row: {names}."
+                notes.append(Note("rows_left_out", template, kind=words(by), names=some(missed)))
+        if worst > TRUSTED_FACTOR:
+            template = (
+                "For the jobs that the change moves, the model misses the recorded waits by a factor of {factor:.1f}."
+            )
+            notes.insert(0, Note("missed" if worst <= FAILED_FACTOR else "failed", template, factor=worst))
         return Answer(
             name,
             Interval(*map(float, row[["mean", "low", "high"]])),
             float(row.before_seconds),
             float(row.after_seconds),
-            *(effects(before, after, scored[by]).rename_axis(by) for by in ("partition", "account")),
+            *tables,
             totals={key: totals.get(key, 0) - totals_before.get(key, 0) for key in totals | totals_before},  # type: ignore[misc]
-            trusted=self.score.is_trusted and not lost,
+            trusted=is_trusted and worst <= TRUSTED_FACTOR,
             notes=notes,
         )
 
 
-def _unmodelled(site: Scenario) -> set[Note]:
-    """Without the name of the file that each is from."""
-    return {note.fields.get("entry", note) for note in site.notes}
+def _withhold(reasons: Iterable[Note]) -> None:
+    """For the first few of these, if there are any."""
+    if found := {f"reason{number}": reason for number, reason in enumerate(islice(reasons, 5))}:
+        raise Withheld(Note("withheld", "; and ".join(f"{{{key}}}" for key in found), **found))
+
+
+def _without_hardware(site: Scenario) -> list[object]:
+    partitions = [replace(own, nodes=None) for own in getattr(site.cluster, "partitions", ())]
+    return [replace(site, cores=1, cluster=None), partitions, getattr(site.cluster, "preemptible_qos", ())]
 
 
 def _outcome(model: ReplayedSite, site: Scenario, rng: np.random.Generator) -> dict[str, Outcome]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.advice.what_ifs.scenario import Scenario
-from casestudies.cluster import partition_names
+from casestudies.cluster.needs import partition_rows
 from casestudies.errors import InputError
 from casestudies.jobs.table import Integers, flags, whole_numbers
 from casestudies.simulators.compiling import NEVER
@@ -20,14 +20,15 @@ def adapted(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> pd.DataFram
 
     A job that ran although it was over one of today's limits had an exception, and keeps it.
     """
-    is_free = ~flags(jobs, PLACED, False)
-    (cores_now, seconds_now), (most_cores, most_seconds) = _limits(jobs, now), _limits(jobs, changed)
-    is_within = is_free & (requests(jobs)[0] <= seconds_now) & (whole_numbers(jobs, "runtime") <= 1.1 * seconds_now)
-    is_bound = is_free & (whole_numbers(jobs, "cores") <= cores_now)
-    is_narrowed = is_bound & (whole_numbers(jobs, "cores") > most_cores)
-    jobs = narrow(jobs, np.where(is_bound, most_cores, NEVER)).assign(origin=np.arange(len(jobs)))
-    if (is_limited := is_within & (most_seconds < NEVER) & ((most_seconds < seconds_now) | is_narrowed)).any():
-        jobs = _split(jobs, np.where(is_limited, most_seconds, NEVER))
+    jobs = jobs.assign(origin=np.arange(len(jobs)))
+    if _what_limits(now) != _what_limits(changed):
+        (cores_now, seconds_now), (most_cores, most_seconds) = _limits(jobs, now), _limits(jobs, changed)
+        is_free, cores = ~flags(jobs, PLACED, False), whole_numbers(jobs, "cores")
+        is_within = is_free & (requests(jobs)[0] <= seconds_now) & (whole_numbers(jobs, "runtime") <= 1.1 * seconds_now)
+        is_narrowed = is_free & (cores <= cores_now) & (cores > most_cores)
+        jobs = narrow(jobs, np.where(is_narrowed, most_cores.clip(1), NEVER))
+        if (is_limited := is_within & (most_seconds < NEVER) & ((most_seconds < seconds_now) | is_narrowed)).any():
+            jobs = _split(jobs, np.where(is_limited, most_seconds.clip(1), NEVER))
     if changed.more_work:
         factor = 1 + changed.more_work * ~flags(jobs, PLACED, False)
         runtime, request = (
@@ -37,11 +38,10 @@ def adapted(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> pd.DataFram
     return jobs.assign(requested_time=jobs.runtime) if changed.has_exact_requests else jobs
 
 
-def added_runtime(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> float:
-    """The seconds by which narrowing makes the mean job longer. A wait doesn't show that cost."""
-    most_now, most = (_limits(jobs, site)[0] for site in (now, changed))
-    cores = whole_numbers(jobs, "cores")
-    return float((jobs.runtime * (cores / np.minimum(cores, most) - 1) * (cores <= most_now)).mean())
+def cant_adapt(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> np.ndarray:
+    """The jobs that a new limit leaves no core or no time."""
+    could, can = (np.minimum(*_limits(jobs, site)) > 0 for site in (now, changed))
+    return could & ~can
 
 
 def total_waits(runs: pd.DataFrame, jobs: pd.DataFrame) -> np.ndarray:
@@ -53,22 +53,29 @@ def total_waits(runs: pd.DataFrame, jobs: pd.DataFrame) -> np.ndarray:
     return end - eligible_times(jobs) - worked
 
 
+def _what_limits(site: Scenario) -> list[object]:
+    of_partitions = [(own.name, own.max_seconds, own.max_nodes) for own in getattr(site.cluster, "partitions", ())]
+    return [site.max_job_cores, site.max_seconds, site.policy.limits, site.slurm_limits, of_partitions]
+
+
 def _limits(jobs: pd.DataFrame, site: Scenario) -> tuple[Integers, Integers]:
-    """The most cores and seconds that each job may have."""
-    cores, seconds = (np.full(len(jobs), most or NEVER) for most in (site.max_job_cores, site.max_seconds))
-    if site.cluster and site.cluster.partitions:
-        cluster, codes = site.cluster, partition_names(jobs, site.cluster).codes
-        nodes, asked = whole_numbers(jobs, "nodes", missing=0), whole_numbers(jobs, "cores")
-        for number, partition in enumerate(cluster.partitions):
-            own = codes == number
-            seconds[own] = seconds[own].clip(max=partition.max_seconds or NEVER)
-            if partition.max_nodes:
-                largest = max(
-                    (cluster.nodes[k].cores for k in cluster.kinds[cluster.rows_of(partition.nodes)]), default=1
-                )
-                most = np.where(nodes > 0, asked * partition.max_nodes // nodes.clip(1), largest * partition.max_nodes)
-                cores[own] = np.minimum(cores, most.clip(1))[own]
-    return cores, seconds
+    """The most cores and seconds that each job may have. Its other resources shrink with its cores."""
+    cores, of_partitions = whole_numbers(jobs, "cores"), {}
+    held = {name: whole_numbers(jobs, name, missing=0) * 1.0 for name in ("cores", "gpus", "memory_mb", "nodes")}
+    if (cluster := site.cluster) and cluster.partitions:
+        own = partition_rows(jobs, cluster)
+        for name in ("seconds", "nodes"):
+            stated = [getattr(partition, f"max_{name}") for partition in cluster.partitions]
+            of_partitions[name] = np.array([NEVER if most is None else most for most in stated])[own]
+        largest = (cluster.members * np.array([like.cores for like in cluster.nodes])[cluster.kinds]).max(axis=1)
+        held["nodes"] = np.where(held["nodes"] > 0, held["nodes"], cores / largest.clip(1)[own])
+    of_jobs = site.slurm_limits.of_each_job(jobs, of_partitions) if site.slurm_limits else of_partitions
+    most_cores = np.where(of_jobs.get("jobs", cores) > 0, site.max_job_cores or NEVER, 0)
+    for name, most in [*of_jobs.items(), *site.policy.limits._most_of_one(jobs).items()]:
+        if name in held and (is_over := held[name] > most).any():
+            fitting = np.floor(cores[is_over] / held[name][is_over] * most[is_over] + 1e-9)
+            most_cores[is_over] = np.minimum(most_cores[is_over], fitting)
+    return most_cores, np.minimum(of_jobs.get("seconds", np.full(len(jobs), NEVER)), site.max_seconds or NEVER)
 
 
 def _split(jobs: pd.DataFrame, limit: Integers) -> pd.DataFrame:

@@ -12,13 +12,14 @@ from casestudies.base.clock import MINUTE
 from casestudies.base.notes import Note
 from casestudies.cluster import Cluster, Nodes, cluster_of
 from casestudies.cluster.hostlist import expand_hosts
-from casestudies.cluster.site import site_of
+from casestudies.cluster.site import SlurmFiles, site_of
 from casestudies.errors import InputError
 from casestudies.estimators.usage import peak_cores
 from casestudies.logs.site_file import apply_site, read_site
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.policy import NAMED_POLICIES, Policy
 from casestudies.simulators.site_rules import sites_policy
+from casestudies.simulators.slurm.accounting import SlurmLimits
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Scenario:
     more_work: float = 0
     has_exact_requests: bool = False
     power: Power = field(default_factory=Power)
+    slurm_limits: SlurmLimits | None = None
+    slurm: SlurmFiles | None = field(default=None, compare=False)
     notes: tuple[Note, ...] = field(default=(), compare=False)  # On what its files say that isn't modelled.
 
     def on(self, cluster: Cluster) -> "Scenario":
@@ -76,8 +79,9 @@ def scenario_of(jobs: pd.DataFrame) -> Scenario:
     site = site_of(jobs)
     policy, notes = sites_policy(jobs, NAMED_POLICIES["slurm" if site.slurm else "easy"], site.cluster is not None)
     power: dict[str, Any] = {}
-    if site.slurm and (seconds := site.slurm.contents()[0].value("suspendtime")).isdecimal():
+    if site.slurm and (seconds := site.slurm.conf.value("suspendtime")).isdecimal():
         power["off_after_minutes"] = int(seconds) / MINUTE or None
+    has_limits = site.slurm and site.slurm.conf.enforces("limits")
     return Scenario(
         cores=site.cluster.cores if site.cluster else site.cores or peak_cores(jobs),
         cluster=site.cluster,
@@ -85,13 +89,16 @@ def scenario_of(jobs: pd.DataFrame) -> Scenario:
         max_seconds=policy.limits.max_request_seconds,
         max_job_cores=policy.limits.max_job_cores,
         power=Power(**{**power, **site.power}),
+        slurm_limits=SlurmLimits(*site.slurm.contents(), site.slurm.cluster) if site.slurm and has_limits else None,
+        slurm=site.slurm,
         notes=tuple(note for note in notes if note.kind != "power_saving"),
     )
 
 
 def read_scenario(path: Path, jobs: pd.DataFrame) -> Scenario:
-    """By a changed copy of that site file."""
-    settings, now = read_site(path), scenario_of(jobs)
+    """By a changed copy of that site file, or of its slurm.conf."""
+    now = scenario_of(jobs)
+    settings, capacity = read_site(path, now.slurm), Metadata(jobs).capacity
     jobs, stated_cores = jobs.copy(deep=False), Metadata(jobs).cores
     jobs.attrs = {"cores": settings.get("cores", now.cores), "timezone": Metadata(jobs).timezone}
     try:
@@ -104,6 +111,8 @@ def read_scenario(path: Path, jobs: pd.DataFrame) -> Scenario:
             raise InputError("it describes nodes, so the site as it is needs them too; give that file as --site")
         if changed.cluster and changed.cluster == now.cluster and Metadata(jobs).cores not in (now.cores, stated_cores):
             raise InputError("it changes cores, but the nodes decide the size; add to those, and to their partition")
+        if capacity and Metadata(jobs).capacity not in (capacity, {}):
+            raise InputError("it changes [capacity], which no replay uses; change cores or the nodes")
         if changed.cluster:
             changed.power.saved_watts(changed.cluster)
         elif changed.power.off_after_minutes != now.power.off_after_minutes:

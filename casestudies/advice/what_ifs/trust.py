@@ -1,6 +1,6 @@
 """On which machine a log is replayed, and how well that replay gives the log's own waits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,14 +8,17 @@ import pandas as pd
 from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.base.clock import MINUTE
-from casestudies.base.notes import Note
+from casestudies.base.notes import Note, words
 from casestudies.errors import InputError
 from casestudies.estimators.capacities import has_real_nodes, inferred_cluster
+from casestudies.estimators.usage import span_of
+from casestudies.exports import still_pending
 from casestudies.metadata import Metadata
+from casestudies.simulators.site_rules import require_agreement
 
 TRUSTED_FACTOR, FAILED_FACTOR = 1.5, 3
 _MUCH_OF_THE_WAITING = 0.2
-_THIRDS = np.array(["first", "second", "last"])
+_THIRDS = ["first", "second", "last"]
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,18 @@ class Scored:
     def is_trusted(self) -> bool:
         return self.factor <= TRUSTED_FACTOR and not self.failure
 
+    def factors(self, by: str) -> pd.Series:
+        """For each partition or account."""
+        waits = _compared(self.model, self.outcome)
+        return _mean_waits(waits, waits[by].astype("str")).factor
 
-def scored_replay(jobs: pd.DataFrame, now: Scenario, short: pd.DataFrame, most_jobs: int) -> Scored:
+
+def scored_replay(jobs: pd.DataFrame, now: Scenario, short: pd.DataFrame, most_jobs: int | None) -> Scored:
     """On the nodes that the site file states. Or on those that the log shows, if they matter. Or else on a pool.
 
     `short` is the log's table of `shortages`.
     """
+    now = replace(now, notes=(*require_agreement(jobs), *now.notes))
     scheduler = "your slurm.conf" if Metadata(jobs).slurm_conf else "oldest first, with backfilling"
     if now.cluster:
         return _scored(jobs, now, most_jobs, f"a replay on your nodes, under {scheduler}")
@@ -54,18 +63,32 @@ def scored_replay(jobs: pd.DataFrame, now: Scenario, short: pd.DataFrame, most_j
     return _scored(jobs, now, most_jobs, f"a replay on one pool of {now.cores:,} cores, under {scheduler}")
 
 
-def _scored(jobs: pd.DataFrame, now: Scenario, most_jobs: int, description: str) -> Scored:
-    model = ReplayedSite(jobs, now, most_jobs)
-    outcome = model.outcome(now)
-    waits = model.scored.assign(model=outcome.waits).dropna(subset=["model", "recorded"])
-    if waits.empty:
+def _scored(jobs: pd.DataFrame, now: Scenario, most_jobs: int | None, description: str) -> Scored:
+    """Pending jobs are replayed too, unless the model is better without them: then something unknown holds them."""
+    score = _score(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=True), description)
+    if score.is_trusted or (pending := still_pending(jobs)) is None:
+        return score
+    without = _score(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=False), description)
+    is_most = pending.wait.sum() > without.model.scored.recorded.sum()
+    template = "The model can't tell what holds the {count:,} jobs that were still pending, and leaves them out."
+    note = Note("backlog_unexplained" if is_most else "backlog_left_out", template, count=len(pending))
+    return replace(without, notes=[*without.notes, note]) if without.factor < score.factor else score
+
+
+def _score(jobs: pd.DataFrame, model: ReplayedSite, description: str) -> Scored:
+    outcome = model.outcome(model.now)
+    if (waits := _compared(model, outcome)).empty:
         raise InputError("none of the log's jobs can run on the machine as it is described")
-    table = _mean_waits(waits)
-    # Errors of opposite sign in two partitions must not cancel.
-    own = table.loc["partition"]
-    factor = float(np.exp(np.average(np.log(own.factor), weights=own.jobs * (own.model + own.recorded + MINUTE))))
-    notes, unplaced = list(now.notes), int(np.isnan(outcome.waits).sum())
-    if len(jobs) > most_jobs:
+    third = pd.Series(pd.Categorical.from_codes(np.arange(len(waits)) * 3 // len(waits), _THIRDS), waits.index)
+    partition = waits.partition.astype("str").fillna("")
+    parts = {"all": pd.Series("", waits.index), "third": third, "partition": partition}
+    table = pd.concat({kind: _mean_waits(waits, by) for kind, by in parts.items()}, names=["kind", "part"])
+    # Errors of opposite sign, in two partitions or at two times, must not cancel.
+    cells = _mean_waits(waits, [partition, third])
+    factor = mean_factor(cells.factor, cells.jobs * (cells.model + cells.recorded + MINUTE))
+    notes = list(model.now.notes)
+    unplaced = int((np.isnan(outcome.waits) & ~model.scored.is_pending).sum())
+    if model.first > span_of(jobs)[0]:
         template = "To save time, only the last {count:,} jobs are replayed."
         notes.append(Note("last_jobs_only", template, count=len(model.scored)))
     elif (jobs.submit < model.first).any():
@@ -76,20 +99,26 @@ def _scored(jobs: pd.DataFrame, now: Scenario, most_jobs: int, description: str)
         notes.append(Note("jobs_dont_fit", template, count=unplaced))
     failure = ""
     if factor > FAILED_FACTOR:
-        failure = f"the model misses the log's own waits by a factor of {factor:,.1f}"
+        failure = words(f"the model misses the log's own waits by a factor of {factor:,.1f}")
     elif unplaced > len(waits):
-        failure = "most jobs don't fit the machine as described"
+        failure = words("most jobs don't fit the machine as described")
     return Scored(model, outcome, factor, table.reset_index(), description, notes, failure)
 
 
-def _mean_waits(waits: pd.DataFrame) -> pd.DataFrame:
+def mean_factor(factors: pd.Series, weights: pd.Series) -> float:
+    return float(np.exp((np.log(factors) * weights).sum() / weights.sum())) if weights.any() else 1.0
+
+
+def _compared(model: ReplayedSite, outcome: Outcome) -> pd.DataFrame:
+    """Of a pending job, the log has only its wait so far."""
+    scored = model.scored
+    waits = np.where(scored.is_pending, np.minimum(outcome.waits, scored.recorded), outcome.waits)
+    return scored.assign(model=waits).dropna(subset=["model", "recorded"])
+
+
+def _mean_waits(waits: pd.DataFrame, by: pd.Series | list[pd.Series]) -> pd.DataFrame:
     """Their `factor` is the larger over the smaller, with a minute added to both so that zeros compare."""
-    parts = {
-        "all": pd.Series("", waits.index),
-        "third": pd.Series(_THIRDS[np.arange(len(waits)) * 3 // len(waits)], waits.index),
-        "partition": waits.partition.astype("str").fillna(""),
-    }
     means = {"jobs": ("model", "size"), "recorded": ("recorded", "mean"), "model": ("model", "mean")}
-    table = pd.concat({kind: waits.groupby(by, sort=False).agg(**means) for kind, by in parts.items()})
+    table = waits.groupby(by, sort=False).agg(**means)
     ratio = (table.model + MINUTE) / (table.recorded + MINUTE)
-    return table.assign(factor=np.maximum(ratio, 1 / ratio)).rename_axis(["kind", "part"])
+    return table.assign(factor=np.maximum(ratio, 1 / ratio))

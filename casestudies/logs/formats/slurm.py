@@ -60,6 +60,7 @@ _STATE_FLAGS = {0x80000: "revoked", 0x2000: "resizing", 0x400: "requeued"}
 _UNSET = ("4294967294", "4294967295")
 # Slurm's database has numbers for names. Those from 1001 on are each site's own.
 _TRES_NAMES = {"cores": "cpu|1", "nodes": "node|4", "gpus": "gres/gpu", "memory_mb": "mem|2"}
+_TRES_NAMES["shards"] = "gres/(?:shard|mps)"
 _SITE_TRES = r"(?:^|,)1\d{3}=(?P<n>\d{1,4})(?:,|$)"
 # 7696487 is how some versions of sacct print "gpu".
 _GPUS = re.compile(r"(?i)(?:^|[,/:])(?:gpu|7696487)(?::(?!\d+(?:[,(]|$))[^,=:(]+)?(?:[=:](\d{1,9}))?(?=[,(]|$)")
@@ -177,6 +178,13 @@ def array_ids(ids: pa.Array) -> Floats:
     parts = Fields(ids, "_", max_splits=1)
     is_task = (parts.counts == 2) & flags(pc.ascii_is_decimal(parts.at(0)))
     return numbers(pc.if_else(is_task, parts.at(0), ""))
+
+
+def task_count(job_id: str) -> int:
+    """One row stands for all the tasks of an array that haven't started: `12_[4-9,15%2]`."""
+    listed = re.search(r"_\[([^%\]]*)", job_id)
+    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", listed[1] if listed else "")
+    return max(1, sum(len(range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in spans))
 
 
 def date_resized_runs(store: Store, reading: Reading) -> None:

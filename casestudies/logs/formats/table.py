@@ -14,7 +14,7 @@ from casestudies.jobs.schema import Kind, columns_of
 from casestudies.jobs.table import Integers
 from casestudies.logs.columns import Column, is_sacct, is_slurm_database, overlooked, recognise, require_essentials
 from casestudies.logs.formats import slurm
-from casestudies.logs.runs import NEVER_STARTED, STILL_RUNNING, Reading
+from casestudies.logs.runs import NEVER_STARTED, PENDING, STILL_RUNNING, Reading
 from casestudies.logs.text import quoted
 from casestudies.logs.times import Clock
 from casestudies.logs.units import Quantities
@@ -111,7 +111,8 @@ class _Table:
         has_no_end = equals(cells.get("end", blank), "")
         rules = {
             "revoked copy on another cluster": equals(status, "revoked"),
-            NEVER_STARTED: got_nothing & ~(times["runtime"] > 0) | has_no_end & equals(status, "pending"),
+            PENDING: has_no_end & equals(status, "pending"),
+            NEVER_STARTED: got_nothing & ~(times["runtime"] > 0),
             STILL_RUNNING: has_no_end & equals(status, "running", "suspended"),
         }
         stored_before = len(self._reading.store)
@@ -170,6 +171,7 @@ class _Table:
         return allocated, {
             "cores": cores,
             "nodes": nodes,
+            "shards": first_known(held["shards"], asked["shards"]),
             "gpus": first_known(count(cells, "gpus"), self._listed_gpus(cells, held, asked, nodes)),
             "memory_mb": self._memory(
                 cells, first_known(positive(held["memory_mb"]), asked["memory_mb"]), cores, nodes

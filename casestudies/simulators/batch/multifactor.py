@@ -187,4 +187,6 @@ def _require_weights(name: str, weights: Mapping[str, float]) -> None:
         if resource not in RESOURCES:
             raise unknown(f"resource in {name}:", resource, RESOURCES)
         if weight != 0:
-            require_positive(f"the weight of {resource} in {name}", abs(weight) if name == "PriorityWeightTRES" else weight)
+            require_positive(
+                f"the weight of {resource} in {name}", abs(weight) if name == "PriorityWeightTRES" else weight
+            )

@@ -9,7 +9,7 @@ import pandas as pd
 from casestudies.base.clock import WEEK, DayHours
 from casestudies.cluster import Cluster, describe_cluster
 from casestudies.errors import InputError, require_whole
-from casestudies.jobs.table import Integers, machine_cores
+from casestudies.jobs.table import Integers, checked_jobs, machine_cores
 from casestudies.metadata import Metadata
 from casestudies.simulators.batch.backfilling import Backfilling, Replanning
 from casestudies.simulators.batch.calendar import Calendar, Conditions
@@ -55,14 +55,15 @@ class Simulation:
         *,
         office_hours: DayHours | None = None,
     ) -> None:
-        given, jobs = jobs, jobs_to_replay(jobs)
+        jobs = checked_jobs(jobs)
         self.policy, self._office_hours = as_policy(policy), office_hours
         if machine is None:
-            cluster, notes = sites_nodes(given, self.policy)
+            cluster, notes = sites_nodes(jobs, self.policy)
             self.policy, unmodelled = sites_policy(jobs, self.policy, on_nodes=cluster is not None)
-            jobs = jobs_to_replay(sites_jobs(given, self.policy, cluster))
+            jobs = sites_jobs(jobs, self.policy, cluster)
             Metadata(jobs).add_notes(*notes, *unmodelled)
             machine = cluster or Machine(machine_cores(jobs))
+        jobs = jobs_to_replay(jobs)
         self._machine = machine = as_machine(machine)
         if machine.cluster:
             describe_cluster(jobs, machine.cluster)

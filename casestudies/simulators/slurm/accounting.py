@@ -64,6 +64,9 @@ class SlurmLimits:
         }
         self._parents = {row["account"]: row.get("parentname") for row in database.associations if "user" not in row}
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SlurmLimits) and vars(self) == vars(other)
+
     def _whole(self, qos: str, cluster: Cluster | None) -> dict[str, Any]:
         """That of which a relative QOS's amounts are percentages."""
         if "relative" not in self._flags[qos]:

@@ -8,6 +8,7 @@ from casestudies.base.notes import Note, words
 from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.sacctmgr import Database
 from casestudies.cluster.slurm_conf import Record, SlurmConf
+from casestudies.errors import some
 from casestudies.simulators.slurm.accounting import TRES
 
 LISTED = ["setting", "pool", "down_nodes"]  # The kinds of note whose values `differences` compares.
@@ -48,10 +49,10 @@ _OF_POWER = ["suspendtime", "suspendprogram", "resumeprogram"]  # What-ifs follo
 # By kind of line, the names that are followed or decide no start. After "=", only with these values.
 _KNOWN = {
     "": r"""selecttype=select/(cons_res|cons_tres|linear) preempttype=preempt/(partition_prio|qos)
-        selecttypeparameters=(cr_(cpu|core)(_memory)?,?|cr_core_default_dist_block,?)+ preemptmode=(requeue|cancel)""",
+        selecttypeparameters=cr_(cpu|core)(_memory|_default_dist_block)? preemptmode=(requeue|cancel)""",
     "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
         corespersocket threadspercore corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
-        gres=((gres/)?(gpu|shard|mps)([^,(]|\\(.*?\\))*,?)+ state=(?!.*(drain|fail|(?<!powered_)down)).*""",
+        gres=(gres/)?(gpu|shard|mps)(:.*)? state=(?!.*(drain|fail|(?<!powered_)down)).*""",
     "partitionname": """partitionname nodes nodesets maxtime maxnodes default priority prioritytier priorityjobfactor
         (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up minnodes=1 tres
         total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
@@ -59,11 +60,13 @@ _KNOWN = {
     "frontendname": r"\w+",
     "database": r"""cluster account user partition parentname share name id descr.* comment lineage lft rgt preempt
         usagefactor=1(\.0*)? preemptmode=(cluster|requeue|cancel|off) .*time=00:00:00
-        flags=((denyonlimit|relative|overpartqos|partitiontimelimit|partitionmaxnodes),?)+""",
-    "limits": rf"(grp|max)jobs(p[ua])? maxwall (grp|max)tres(p[ua])?=({TRES}(,|$))+",
+        flags=(denyonlimit|relative|overpartqos|partitiontimelimit|partitionmaxnodes)""",
+    "limits": rf"(grp|max)jobs(p[ua])? maxwall (grp|max)tres(p[ua])?={TRES}",
 }
+_KNOWN_PATTERNS = {kind: re.compile("|".join(names.split())) for kind, names in _KNOWN.items()}
+_LISTS = re.compile(r"gres|flags|selecttypeparameters|(grp|max)tres(p[ua])?")  # Each of their items has its own fate.
 
-# By kind of line and name: each owner's value, which is empty if the model lacks nothing of it.
+# By kind of line and name: each owner's value, or the part of it that the model lacks.
 _Values = dict[tuple[str, str], dict[str, str]]
 
 
@@ -83,19 +86,19 @@ def missing_includes(conf: SlurmConf) -> list[Note]:
 
 def left_out(conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool) -> Iterator[Note]:
     """What a replay lacks. `followed` are the settings that the policy has taken care of."""
-    for (kind, key), values in _unmodelled(conf, database, followed, is_on_nodes).items():
+    for (kind, key), values in _unmodelled(conf, database, followed, is_on_nodes, True).items():
         is_quiet = _IN_THE_LOG.fullmatch(key) and (kind, key) != ("partitionname", "qos")
-        if is_quiet or (kind in conf.records and not is_on_nodes) or (kind == "limits" and not conf.enforces("limits")):
+        if is_quiet or (kind in conf.records and not is_on_nodes):
             continue
-        owners = defaultdict(list)
-        for owner, value in filter(all, values.items()):
-            owners["" if kind in ("database", "limits") else value].append(owner)
-        for value, names in owners.items():
-            entry = setting(name := _spelling(conf, database, kind, key), value) if value else None
-            if not kind:
-                yield setting(name, value, "power_saving" if key in _OF_POWER else "setting")
-            elif kind != "downnodes":
-                yield Note("setting", "{entry} of {names}", entry=entry or words(database.spellings[key]), names=_some(names))
+        name, owners = _spelling(conf, database, kind, key), defaultdict(list)
+        for owner, value in values.items():
+            if kind == "database":  # Thousands of owners may each have an amount of their own.
+                value = re.sub("=[^,]*", "", value) if _LISTS.fullmatch(key) else ""
+            owners[setting(name, value) if value else words(name)].append(owner)
+        if not kind:
+            yield setting(name, values[""], "power_saving" if key in _OF_POWER else "setting")
+        elif kind != "downnodes":
+            yield from map(_of, owners, owners.values())
     for kind, records in conf.records.items():
         if records and not is_on_nodes:
             lines = words("1 line" if len(records) == 1 else f"{len(records)} lines")
@@ -116,26 +119,30 @@ def differences(
     now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database], followed: Collection[str], is_on_nodes: bool
 ) -> Iterator[Note]:
     """The settings that aren't modelled, and differ. A new node or partition may have what others had already."""
-    old, new = (_unmodelled(*files, [*followed, *_OF_POWER], is_on_nodes) for files in (now, changed))
+    has_limits = now[0].enforces("limits") or changed[0].enforces("limits")
+    old, new = (_unmodelled(*files, [*followed, *_OF_POWER], is_on_nodes, has_limits) for files in (now, changed))
     for kind, key in dict.fromkeys([*old, *new]):
-        before, after = (
-            {owner: values.get((kind, key), {}).get(owner, "") for owner, _ in _rows(*files, kind)}
-            for values, files in ((old, now), (new, changed))
-        )
-        if kind == "nodename":
-            before, after = ({name: value for key, value in own.items() for name in expand_hosts(key)} for own in (before, after))
-        had = set(before.values()) if is_on_nodes and kind in ("nodename", "partitionname") else set()
-        differing = [name for name, value in after.items() if value.lower() != before.get(name, value if value in had else "").lower()]
-        if kind == "downnodes" or (kind in now[0].records and not is_on_nodes):
-            differing += before.keys() - after.keys()
-        if differing:
+        before = _by_owner(*now, kind, old.get((kind, key), {}))
+        after = _by_owner(*changed, kind, new.get((kind, key), {}))
+        if is_on_nodes and kind in ("nodename", "partitionname"):
+            had = set(before.values())
+            before = {owner: value for owner, value in after.items() if value in had} | before
+        elif kind in now[0].records:
+            after = dict.fromkeys(before, "") | after
+        if differing := [owner for owner, value in after.items() if value.lower() != before.get(owner, "").lower()]:
             name = _spelling(*(changed if (kind, key) in new else now), kind, key)
-            entry = setting(name, after.get(differing[0]) or "(not set)")
-            yield Note("setting", "{entry} of {names}", entry=entry, names=_some(differing)) if kind else entry
+            entry = setting(name, after[differing[0]] or words("(not set)"))
+            yield _of(entry, differing) if kind else entry
     # The model follows only whether memory counts.
-    units = [set(files[0].value("selecttypeparameters").lower().replace("_memory", "").split(",")) for files in (now, changed)]
-    if units[0] != units[1] and {""} not in units:
-        yield setting("SelectTypeParameters", changed[0].value("selecttypeparameters"))
+    texts = [conf.value("selecttypeparameters") for conf, _ in (now, changed)]
+    if all(texts) and len({frozenset(text.lower().replace("_memory", "").split(",")) for text in texts}) > 1:
+        yield setting("SelectTypeParameters", texts[1])
+
+
+def _by_owner(conf: SlurmConf, database: Database, kind: str, values: dict[str, str]) -> dict[str, str]:
+    """With an empty value for every other owner, and with each node by itself."""
+    owners = {owner: values.get(owner, "") for owner, _ in _rows(conf, database, kind)}
+    return {name: owners[key] for key in owners for name in expand_hosts(key)} if kind == "nodename" else owners
 
 
 def _rows(conf: SlurmConf, database: Database, kind: str) -> list[tuple[str, Record]]:
@@ -143,32 +150,34 @@ def _rows(conf: SlurmConf, database: Database, kind: str) -> list[tuple[str, Rec
     if kind in conf.records:
         return [(record[kind], record) for record in conf.records[kind]]
     if not kind:
-        return [("the cluster", {key: value for key, (_, value) in conf.settings.items()})]
-    rows = [(row["name"], row) for row in database.qos]
-    return rows + [("/".join(row[key] for key in ("account", "user", "partition") if key in row), row) for row in database.associations]
+        return [("", {key: value for key, (_, value) in conf.settings.items()})]
+    keys = ["name", "account", "user", "partition"]
+    return [("/".join(filter(None, map(row.get, keys))), row) for row in [*database.qos, *database.associations]]
 
 
-def _unmodelled(conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool) -> _Values:
-    values: _Values = defaultdict(dict)
-    known = {kind: re.compile("|".join(names.split())) for kind, names in _KNOWN.items()}
-    defined = [row["name"] for row in database.qos]
-
+def _unmodelled(
+    conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool, has_limits: bool
+) -> _Values:
     def is_known(kind: str, key: str, value: str) -> bool:
-        return kind in known and any(map(known[kind].fullmatch, (key, f"{key}={value}")))
+        return kind in _KNOWN and any(map(_KNOWN_PATTERNS[kind].fullmatch, (key, f"{key}={value}")))
 
+    def is_fine(kind: str, key: str, value: str, row: Record) -> bool:
+        if kind == "database":
+            is_enforced = is_known("limits", key, value) and has_limits
+            return is_enforced or is_known(kind, key, value) or (key == "priority" and "name" in row)
+        if re.fullmatch(_DEFAULTS.get(key, _OFF), value) or (is_on_nodes and is_known(kind, key, value)):
+            return True
+        if key == "qos":
+            return any(qos["name"] == value for qos in database.qos)
+        return not kind and (key in followed or bool(_PLUMBING.fullmatch(key)))
+
+    values: _Values = defaultdict(dict)
     for kind in ["", *conf.records, "database"]:
         for owner, row in _rows(conf, database, kind):
-            for key, stated in row.items():
-                value, where = stated.lower(), kind
-                if kind != "database":
-                    is_fine = re.fullmatch(_DEFAULTS.get(key, _OFF), value) or (is_on_nodes and is_known(kind, key, value))
-                    is_fine = is_fine or (key == "qos" and value in defined) or (not kind and (key in followed or _PLUMBING.fullmatch(key)))
-                elif is_known("limits", key, value):
-                    is_fine, where = conf.enforces("limits"), "limits"
-                else:
-                    is_fine = is_known(kind, key, value) or (key == "priority" and "name" in row)
-                if not is_fine:
-                    values[where, key][owner] = stated
+            for key, value in row.items():
+                items = re.sub(r"\(.*?\)", "", value).split(",") if _LISTS.fullmatch(key) else [value]
+                if left := [item for item in items if not is_fine(kind, key, item.lower(), row)]:
+                    values[kind, key][owner] = ",".join(left)
     return values
 
 
@@ -176,6 +185,5 @@ def _spelling(conf: SlurmConf, database: Database, kind: str, key: str) -> str:
     return conf.spellings[key] if kind in conf.records else database.spellings[key] if kind else conf.settings[key][0]
 
 
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:3])
-    return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown
+def _of(entry: Note, owners: list[str]) -> Note:
+    return Note("setting", "{entry} of {names}", entry=entry, names=some(owners))
