@@ -30,8 +30,8 @@ def shortages(jobs: pd.DataFrame) -> pd.DataFrame:
 
     It also has its `share_of_work` and `mean_wait_seconds`. If all have the same nodes, there is one row, with no name.
     At 200 moments, spread over its jobs' waiting, a job `lacks_` a resource if the nodes that suit it have too little
-    free, or under a tenth. `busy_` is the share in use there. It is `short_of` what it lacks most, if it does half of the
-    time. If most such jobs could use only certain nodes, `needs` says why: "gpu_type", "memory", "constraints" or
+    free, or under a tenth. `busy_` is the share in use there. It is `short_of` what it lacks most, if it does half of
+    the time. If most such jobs could use only certain nodes, `needs` says why: "gpu_type", "memory", "constraints" or
     "cores". `needed` is then that type, size or constraint, and `node` is one of them.
     `at_own_limit` is the share of moments at which the job's user had a constant number running, beside others' jobs.
 

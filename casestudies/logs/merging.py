@@ -42,7 +42,7 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     rows = None if len(readings) == 1 and last.is_in_replay_order else _replay_order(store)
     if not keep.all():
         rows = np.flatnonzero(keep) if rows is None else rows[keep[rows]]
-    latest = readings[readings_of(store.numbers("submit").argmax(keepdims=True), readings)[0]]
+    latest = readings[readings_of(store.numbers("submit").argmax(axis=0, keepdims=True), readings)[0]]
     jobs = store.table(rows)
     if last.format != "swf":
         _check_letter_case(jobs, last)

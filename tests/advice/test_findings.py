@@ -67,6 +67,23 @@ def test_nothing_is_short_on_a_calm_cluster_or_behind_a_limit(log_of):
     assert "short of cores" in shortage(undescribed(shared))[0]
 
 
+@pytest.mark.parametrize("dropped", [[], ["node_list"]])
+def test_the_kind_of_node_that_is_short(dropped, log_of):
+    more = '[[nodes]]\nnames = "x1"\ncores = 16\nmemory_mb = 256000\ngpus = { a100 = 2 }\n'
+    site = more + NODES.replace('nodes = "g1"', 'nodes = "g1,x1"')
+    typed = log_of([CALM[1], stream("gpu", 1.7, 1, gpus=1).assign(gpu_type="A100")], site)
+    assert shortage(typed.drop(columns=dropped)) == ["Partition gpu is short of A100 GPUs."]
+    large = log_of([CALM[1], stream("gpu", 1.7, 1, memory_mb=100_000)], site)
+    assert shortage(large.drop(columns=dropped)) == ["Partition gpu is short of nodes with 256 GB of memory."]
+
+
+def test_a_backlog_is_told_only_if_it_matters():
+    pending = pd.DataFrame({"wait": [DAY, 3 * DAY], "user": ["ada", "bo"], "account": None, "partition": "gpu"})
+    assert "2.0 times all other waiting" in findings.backlog(pending, 2 * DAY)
+    assert "user bo has 75%" in findings.backlog(pending, 2 * DAY)
+    assert findings.backlog(pending, 100 * DAY) == ""
+
+
 def test_use_and_typical_waits(log_of):
     assert "**50%** of the 8 cores were in use over 3.0 days." in findings.use(0.5, "8 cores", 3, 0)
     assert "counting 1 job still running" in findings.use(0.5, "8 cores", 3, 1)
@@ -137,9 +154,7 @@ def test_the_best_change_room_and_power(log_of):
     short, calm = (WhatIfs(log_of(streams)) for streams in (SHORT_OF["gpus"], CALM))
     answers = short.likely()
     assert findings.best_change(answers).startswith("**What would help most: one more node in gpu.**")
-    assert findings.best_change([own for own in answers if own.name.endswith("in cpu")]).startswith(
-        "None of the 1 change "
-    )
+    assert findings.best_change(answers[-1:]).startswith("None of the 1 change ")
     assert findings.best_change(calm.likely()) == ""
     (capped,) = (answer for answer in answers if "for each user" in answer.name)
     assert "Partition gpu would wait longer" in findings.own_change(capped, 20)

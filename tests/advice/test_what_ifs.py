@@ -10,10 +10,11 @@ from helpers import ROOT, assert_refused, run, submissions
 from planted import CALM, NODES, SHORT_OF, recorded, site_file, stream, undescribed
 
 from casestudies import InputError, job_table, read_log, simulate
-from casestudies.advice import WhatIfs
+from casestudies.advice import WhatIfs, Withheld
+from casestudies.advice.what_ifs import likely
 from casestudies.advice.what_ifs.effects import effects
 from casestudies.advice.what_ifs.responses import adapted
-from casestudies.advice.what_ifs.scenario import read_scenario, scenario_of
+from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenario_of
 from casestudies.base.clock import DAY, HOUR
 from casestudies.logs.site_file import apply_site, read_site
 
@@ -63,7 +64,7 @@ def test_an_answer_is_what_the_changed_site_would_have_recorded(changed, ask, tm
 def test_no_change_changes_nothing(ask):
     answer = ask(SHORT_OF["cores"], NODES)
     assert (answer.change, answer.trusted) == ((0, 0, 0), True)
-    assert "the same site" in answer.notes[0]
+    assert answer.notes[0].kind == "same_site"
 
 
 @pytest.mark.parametrize("dropped", [["node_list"], ["node_list", "queue"], []])
@@ -137,10 +138,9 @@ def test_costs_that_no_wait_shows(ask, tmp_path):
     assert narrowed.change.mean < 0 < narrowed.delay_seconds
 
 
-def test_a_cap_that_covers_no_job_is_not_trusted(ask):
-    answer = ask(SHORT_OF["gpus"], NODES + '[[caps]]\npartition = "gpus"\ngpus = 1')
-    assert not answer.trusted
-    assert "partition gpus, which no job has" in answer.notes[0]
+def test_a_cap_that_covers_no_job_has_no_answer(ask):
+    with pytest.raises(Withheld, match="partition gpus, which no job has"):
+        ask(SHORT_OF["gpus"], NODES + '[[caps]]\npartition = "gpus"\ngpus = 1')
 
 
 @pytest.mark.parametrize("cores", [None, 112])
@@ -200,16 +200,32 @@ def test_other_weights_move_the_waiting_to_the_heavy_account(ask, tmp_path):
     accounts = ask(streams, "slurm_conf = 'to.conf'", now="slurm_conf = 'now.conf'").accounts
     assert accounts.high["light"] < 0 < accounts["mean"]["heavy"]
 
-    site_file(tmp_path, conf.format(0) + "TopologyPlugin=topology/tree", "to.conf")
-    answer = ask(streams, "slurm_conf = 'to.conf'", now="slurm_conf = 'now.conf'")
-    assert not answer.trusted
-    assert "TopologyPlugin" in answer.notes[0]
+
+def test_gpus_that_the_log_lacks_are_not_bought(tmp_path):
+    model = WhatIfs(recorded(site_file(tmp_path), *SHORT_OF["cores"]).drop(columns="gpus"))
+    with pytest.raises(Withheld, match="AccountingStorageTRES"):
+        model.ask(site_file(tmp_path, NODES.replace("gpus = 4", "gpus = 8"), "more.toml"))
 
 
-def test_jobs_that_can_no_longer_run_cost_the_trust(ask):
-    answer = ask(SHORT_OF["gpus"], NODES.replace("gpus = 4", ""))
-    assert not answer.trusted
-    assert f"{len(SHORT_OF['gpus'][1]):,} of the jobs could no longer run" in answer.notes[0]
+def test_a_tenth_more_of_a_hundred_cores_is_a_hundred_and_ten():
+    ((_, changed),) = likely.purchases(Scenario(100, None, None), [], 0.1, [], str)
+    assert changed.cores == 110
+
+
+def test_trust_is_judged_on_the_jobs_that_a_change_moves(tmp_path):
+    log = recorded(
+        site_file(tmp_path), SHORT_OF["cores"][0], stream("gpu", 2.2, 2, gpus=1, user="bo", account="vision")
+    )
+    wait = log.wait * np.where(log.queue == "gpu", 5, 1)
+    model = WhatIfs(log.assign(wait=wait, start=log.submit + wait, end=log.submit + wait + log.runtime))
+    answer = model.ask(site_file(tmp_path, NODES.replace("c[1-4]", "c[1-5]"), "more.toml"))
+    assert (answer.trusted, answer.partitions.index.tolist(), answer.accounts.index.tolist()) == (
+        True,
+        ["cpu"],
+        ["science"],
+    )
+    with pytest.raises(Withheld, match="the jobs that the change moves"):
+        model.ask(site_file(tmp_path, NODES.replace("gpus = 4", "gpus = 8"), "more.toml"))
 
 
 def test_room_for_work(tmp_path):
@@ -273,6 +289,14 @@ def test_a_gain_that_one_stretch_dominates_is_still_clear():
     assert model.ask(example / "preemptible.toml").change.high < 0
 
 
+def test_a_change_within_the_replays_own_noise_is_not_clear():
+    before, groups = np.full(1000, 100.0), pd.Series("all", range(1000))
+    again = before * np.repeat([1.5, 0.5] * 5, 100)
+    assert (
+        effects(before, 1.26 * before, groups).low.item() > 0 > effects(before, 1.26 * before, groups, again).low.item()
+    )
+
+
 def test_intervals_cover_the_true_change():
     rng, covered = np.random.default_rng(0), []
     for _ in range(200):
@@ -285,6 +309,6 @@ def test_intervals_cover_the_true_change():
 @pytest.mark.slow
 def test_the_docs_have_the_predictions_for_the_real_slurm():
     benchmark = runpy.run_path(str(ROOT / "benchmarks" / "what_ifs_on_slurm.py"))
-    page = (ROOT / "docs" / "what-ifs.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
     for row in benchmark["as_text"](benchmark["compared"]()).to_numpy():
         assert f"| {' | '.join(row)} |" in page

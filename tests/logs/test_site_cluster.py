@@ -50,7 +50,7 @@ NODES = """\
 NodeName=DEFAULT Sockets=2 CoresPerSocket=2 RealMemory=16384
 NodeName=c[08-11] Features=old,ib
 NodeName=g1 Gres=gpu:t4:2 Feature=card
-NodeName=g2 CPUs=8 Gres=gpu:a100:1(S:0) Feature=card Weight=9
+NodeName=g2 CoresPerSocket=4 Gres=gpu:a100:1(S:0) Feature=card Weight=9
 NodeName=later State=FUTURE
 NodeSet=gpus Feature=card
 """
@@ -146,7 +146,7 @@ def test_shares_qos_and_limits_from_sacctmgr(read, tmp_path):
         Cap(jobs=5, user="ada", account="optics"),
         Cap(gpus=2, qos="normal", per="user"),
     )
-    assert unmodelled == ["MinNodes=2 of gpu", "MaxWall of ada"]
+    assert unmodelled == ["MinNodes=2 of gpu"]
 
 
 @pytest.mark.parametrize("policy", ["first-fit", "easy", "slurm"])
@@ -298,11 +298,14 @@ def test_a_site_file_in_another_encoding_is_told_so(read, tmp_path):
 
 @pytest.mark.parametrize("nodes", [NODES + "Include secret.conf\nNodeName=secret1 Gres=secret:1\n", ""])
 def test_anonymous_notes_name_nothing_and_keep_their_kinds(read, nodes):
-    changed = {"nodes.conf": nodes + "NodeName=a\n", "assoc.txt": ASSOC.replace("ada", "secret")}
+    changed = {
+        "nodes.conf": nodes + "NodeName=a\n",
+        "assoc.txt": ASSOC.replace("MaxWall", "GrpWall").replace("ada", "secret"),
+    }
     notes = simulate(read("cores = 28\n" + SLURM_SITE, **changed), "slurm").attrs["notes"]
     hidden = [anonymous(note) for note in notes]
     assert [note.kind for note in hidden] == [note.kind for note in notes]
-    assert "MaxWall of ..." in " ".join(hidden)
+    assert "GrpWall of ..." in " ".join(hidden)
     assert not re.search(r"secret|c\[|c08|slurm\.conf", " ".join(hidden))
 
 

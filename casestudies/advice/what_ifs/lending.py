@@ -121,10 +121,9 @@ def _treating_alike(policy: Policy, home: str, ranking: str, both: str) -> Polic
         for cap in policy.limits.caps
     ]
     if isinstance(priority := policy.priority, Multifactor):
-        by_name = {name: dict(getattr(priority, name)) for name in ("partitions", "billing")}
-        priority = replace(
-            priority, **{name: own | {both: own[ranking]} for name, own in by_name.items() if ranking in own}
-        )  # type: ignore[arg-type]
+        for name, like in {"partitions": ranking, "billing": home}.items():
+            if like in (given := getattr(priority, name)):
+                priority = replace(priority, **{name: given | {both: given[like]}})
     return replace(policy, priority=priority, limits=replace(policy.limits, caps=caps))
 
 

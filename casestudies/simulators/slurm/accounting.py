@@ -80,11 +80,11 @@ class SlurmLimits:
         whose: dict[str, Any]
         for (account, user, partition), limits in self._of_association.items():
             below = [account] if user else None if account == ROOT else self._database.accounts_under([account])
-            for (sharing, *amount), most in limits.items() if user else _shared(limits):
+            for (sharing, amount, gpu), most in limits.items() if user else _shared(limits):
                 rivals = ["user", "account"] if sharing == "association" else [sharing]
-                first = [name for name, own in self._of_qos.items() if any((s, *amount) in own for s in rivals)]
+                first = [name for name, own in self._of_qos.items() if any((s, amount, gpu) in own for s in rivals)]
                 whose = {"user": user, "account": below, "partition": partition, "unless_qos": first}
-                yield from _caps(sharing, *amount, most, whose | {"unless_partition": self._partitions_of(first)})
+                yield from _caps(sharing, amount, gpu, most, whose | {"unless_partition": self._partitions_of(first)})
         for name, limits in self._of_qos.items():
             for limit, most in limits.items():
                 others = [other for other, own in self._of_qos.items() if limit in own and other != name]
@@ -151,5 +151,5 @@ def _limits(row: Record, whole: dict[str, Any]) -> dict[_Limit, int]:
 
 def _caps(sharing: str, amount: str, gpu_type: str, most: int, whose: dict[str, Any]) -> Iterator[Cap]:
     if most and sharing != "job":
-        per = sharing if sharing in ("user", "account") else None
-        yield Cap(**whose | {amount: most}, per=per, gpu_type=gpu_type or None)
+        keys: dict[str, Any] = {amount: most, "per": sharing if sharing in ("user", "account") else None}
+        yield Cap(**whose, **keys, gpu_type=gpu_type or None)

@@ -283,7 +283,7 @@ def test_the_log_of_placements_grows():
         (lambda: Cluster([Nodes("n[1-2]", 4), Nodes("n2", 4)]), "n2 is defined twice"),
         (lambda: Cluster(NODES, [Partition("p", "a[1-4]")]), "a4, which isn't defined"),
         (lambda: Partition("p", preempt="suspend"), "unknown way to pre-empt"),
-        (lambda: Cap(per="user"), "needs jobs, cores or gpus"),
+        (lambda: Cap(per="user"), "needs jobs, cores, gpus"),
         (lambda: starts(CLUSTER, Conservative(), cores=[1]), "needs a pool, not nodes"),
         (lambda: Simulation(job_table(random_jobs(0), cores=40)).placements(), "need a Cluster"),
         (
