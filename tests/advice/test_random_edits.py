@@ -29,7 +29,7 @@ NodeName=v1 CPUs=16 RealMemory=64000 Gres=gpu:v100:4
 PartitionName=cpu Nodes=c[1-3],f1 MaxTime=600 Default=YES
 PartitionName=gpu Nodes=a[1-1],v1 MaxTime=600 Hidden=NO
 """,
-    "qos.txt": "Name|MaxWall|MaxTRESPU|MaxJobsPU|MaxSubmitPU|GrpTRESMins|UsageFactor\nnormal|10:00:00|cpu=64|99|||1.0\n",
+    "qos.txt": "Name|MaxWall|MaxTRESPU|MaxJobsPU|MaxSubmitPU|GrpTRESMins|UsageFactor\nnormal|10:00:00|cpu=64|99|||1.0",
     "assoc.txt": "Account|User|ParentName|Share|GrpTRES\nbig||root|1|cpu=99\nbig|ada||1|\nsmall||root|1|\n",
     "site.toml": 'slurm_conf = "slurm.conf"\nsacctmgr = ["assoc.txt", "qos.txt"]\n',
 }
@@ -44,7 +44,7 @@ EDITS = [
     ("c[1-3]", "c[1-3],new[1-{}]", None),
     ("a[1-1]", "a[1-1],b[1-{}]", None),
     ("NodeName=c[1-3]", "NodeName=c[1-3],new{}", "new"),
-    ("f1 CPUs=16", "f1 CPUs=16 CoreSpecCount=1{}", None),
+    ("Features=ib", "Features=ib CoreSpecCount={}", None),
     ("RealMemory=256000", "RealMemory={}60000", None),
     ("RealMemory=256000", "RealMemory={}0000", "memory"),
     ("gpu:a100:2", "gpu:A100:1{}", None),

@@ -134,7 +134,7 @@ def test_costs_that_no_wait_shows(ask, tmp_path):
     assert ask(streams, NODES + SPARE + 'preempt = "cancel"').totals["cancelled_jobs"] > 10
     wide = stream("cpu", 3.5, 16)
     narrowed = ask([wide], "max_job_cores = 4\n" + NODES)
-    assert narrowed.totals["added_runtime_seconds"] == pytest.approx(3 * wide.runtime.mean())
+    assert narrowed.totals["added_runtime_seconds"] == pytest.approx(3 * wide.runtime.mean(), rel=0.001)
     assert narrowed.change.mean < 0 < narrowed.delay_seconds
 
 

@@ -111,7 +111,7 @@ class _Table:
         has_no_end = equals(cells.get("end", blank), "")
         rules = {
             "revoked copy on another cluster": equals(status, "revoked"),
-            PENDING: has_no_end & equals(status, "pending"),
+            PENDING: (has_no_end | ~(times["runtime"] > 0)) & equals(status, "pending"),
             NEVER_STARTED: got_nothing & ~(times["runtime"] > 0),
             STILL_RUNNING: has_no_end & equals(status, "running", "suspended"),
         }
