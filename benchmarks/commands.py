@@ -88,10 +88,7 @@ def what_if() -> pd.DataFrame:
     text = "\n".join([*conf, *(f"PartitionName={own.name} Nodes={own.nodes}" for own in UNLIKE.partitions)])
     with tempfile.TemporaryDirectory() as folder:
         log, now, more = (Path(folder, name) for name in ("jobs.csv", "now.toml", "more.toml"))
-        jobs = unlike_jobs(1_000_000)
-        # The command replays only the last jobs, so a quicker scheduler will do for the others.
-        parts = [simulate(jobs[:800_000], "fcfs", 10**6), simulate(jobs[800_000:], WEIGHED, machine=UNLIKE)]
-        pd.concat(parts).drop(columns=["wait", "end"]).to_csv(log, index=False)
+        simulate(unlike_jobs(1_000_000), WEIGHED, machine=UNLIKE).drop(columns=["wait", "end"]).to_csv(log, index=False)
         for site, settings in {now: text, more: text.replace("g[1-100]", "g[1-110]")}.items():
             site.with_suffix(".conf").write_text(settings)
             site.write_text(f'slurm_conf = "{site.stem}.conf"')

@@ -15,6 +15,11 @@ CHANGES = {
     "preemptible": ("A pre-emptible partition", [("partition", "cpu")]),
     "weights": ("More weight on fair share", [("account", "physics"), ("account", "biology")]),
 }
+# These are predicted from the export at the last submission, when a backlog was still pending.
+MIXED_CHANGES = {
+    "mixed-a100": ("Mixed: an A100 node more", [("account", "vision")]),
+    "mixed-limit": ("Mixed: a higher QOS limit on memory", [("account", "owners")]),
+}
 
 
 def real_waits(run: str) -> pd.DataFrame:
@@ -31,10 +36,14 @@ def real_waits(run: str) -> pd.DataFrame:
 
 
 def compared() -> pd.DataFrame:
+    return pd.concat([_compared("before", "sacct", CHANGES), _compared("mixed", "midway", MIXED_CHANGES)])
+
+
+def _compared(cluster: str, export: str, changes: dict) -> pd.DataFrame:
     """Changes in the mean wait, in percent. Slurm's range is over the nine pairs of a run before and a run after."""
-    models = [WhatIfs(read_log(FOLDER / f"before-{n}.sacct.txt.gz", site=FOLDER / "before.toml")) for n in REPEATS]
-    before, rows = [real_waits(f"before-{n}") for n in REPEATS], []
-    for change, (title, groups) in CHANGES.items():
+    logs = [read_log(FOLDER / f"{cluster}-{n}.{export}.txt.gz", site=FOLDER / f"{cluster}.toml") for n in REPEATS]
+    models, before, rows = list(map(WhatIfs, logs)), [real_waits(f"{cluster}-{n}") for n in REPEATS], []
+    for change, (title, groups) in changes.items():
         answers = [model.ask(FOLDER / f"{change}.toml") for model in models]
         after = [real_waits(f"{change}-{n}") for n in REPEATS]
         for kind, name in [("", "all"), *groups]:

@@ -3,7 +3,15 @@
     python tools/record_slurm.py [--out FOLDER] [--short]
 
 Four clusters run side by side: the workflows unwrapped and wrapped, and each again, to show how far Slurm differs from
-itself. docs/slurm.md describes the files.
+itself. It writes:
+
+    config.txt, cluster.json    `scontrol show config`; the nodes, accounts, users and QOS priorities
+    jobs.csv                    each job's request, times in seconds, nodes, and the loop that started it
+    plans.csv                   each backfilling cycle's reservations and starts
+    shares.csv, priorities.csv  `sshare` and `sprio` in the middle of each period
+
+Beside the differences in docs/slurm.md, Slurm restarts its backfilling timer after an idle spell, now and then leaves a
+wide job without a reservation, and can charge a job that ends in the second of a recalculation to the period before.
 """
 
 import argparse

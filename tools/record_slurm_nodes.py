@@ -3,7 +3,7 @@
     python tools/record_slurm_nodes.py [--out FOLDER] [--short]
 
 Two workloads run three times each, side by side, to show how far Slurm differs from itself. What an operator would
-export is kept as it is printed. docs/slurm.md describes the files.
+export is kept as it is printed. Beside it go each job's kind, and the starts, ends and backfilling cycles from the log.
 """
 
 import argparse

@@ -45,9 +45,9 @@ def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (
         if is_inferred:
             in_use += " (inferred)"
         part = f"It has {row.share_of_waiting:.0%} of all waiting. " if row.partition else ""
-        there = "on the nodes that they could use" if row.needs else "there"
-        evidence = f"{part}While jobs waited, this much was in use {there}: {in_use}."
-        if row.partition in unseen and (is_inferred or not row.short_of):
+        evidence = f"{part}While jobs waited, this much was in use on the nodes that suited them: {in_use}."
+        is_blind = (row.partition in unseen and is_inferred) or not row.short_of
+        if is_blind and (row.partition in unseen or (unseen and not row.partition)):
             sentences.append(f"**We can't see what {place} is short of.** {part}{UNSEEN_GPUS}")
         elif row.or_of:
             rivals = " and ".join(RESOURCE_WORDS[name] for name in row.or_of.split())

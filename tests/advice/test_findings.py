@@ -172,6 +172,6 @@ def test_the_best_change_room_and_power(log_of):
 )
 def test_trust(later, words, log_of):
     log = log_of(SHORT_OF["cores"])
-    wait = log.wait * later
-    log = log.assign(wait=wait, submit=log.start - wait + 30 * DAY, start=log.start + 30 * DAY, end=log.end + 30 * DAY)
+    delay = int(log.wait.mean()) * (later - 1)
+    log = log.assign(wait=log.wait + delay, start=log.start + delay, end=log.end + delay)
     assert words in findings.trust(WhatIfs(log).score)

@@ -16,7 +16,7 @@ from casestudies.advice.what_ifs.lending import rough_partitions
 from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario, read_scenario, scenario_of
 from casestudies.advice.what_ifs.trust import FAILED_FACTOR, TRUSTED_FACTOR, mean_factor, scored_replay
-from casestudies.advice.what_ifs.withholding import lost_jobs, unmodelled_edits, unseen_edits
+from casestudies.advice.what_ifs.withholding import lost_jobs, same_site, unmodelled_edits, unseen_edits
 from casestudies.base.clock import DAY
 from casestudies.base.notes import Note, words
 from casestudies.base.sweeps import Workers, sweep
@@ -82,7 +82,7 @@ class WhatIfs:
         if stated.cluster and changed.cluster:
             _withhold(unseen_edits(self._model.jobs, stated.cluster, changed.cluster, sees_gpus(self._jobs)))
         doubts, is_same = list(self._doubts(changed)), changed == stated
-        notes = [Note("same_site", "The two files differ in nothing that decides a start.")] if is_same else []
+        notes = [same_site(stated, changed)] if is_same else []
         may_do_nothing = is_same or _without_hardware(changed) == _without_hardware(stated)
         if now.cluster and not stated.cluster:
             if changed.cores < stated.cores:

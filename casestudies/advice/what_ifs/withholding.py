@@ -9,13 +9,13 @@ import pandas as pd
 from casestudies.advice.what_ifs.responses import adapted, cant_adapt
 from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.base.notes import Note, words
-from casestudies.cluster import Cluster
+from casestudies.cluster import Cluster, is_among
 from casestudies.errors import some
 from casestudies.estimators.conflicts import UNSEEN_GPUS
 from casestudies.jobs.table import labels
 from casestudies.simulators.batch.nodes.demands import NOT_ADMITTED, Demands, barred
 from casestudies.simulators.slurm.settings import FOLLOWED
-from casestudies.simulators.slurm.unmodelled import LISTED, differences
+from casestudies.simulators.slurm.unmodelled import LISTED, differences, edited
 
 # These come and go with settings that the model follows.
 _HARMLESS = ["equal_shares", "out_of_range", "limits_not_enforced"]
@@ -33,6 +33,14 @@ def unmodelled_edits(now: Scenario, changed: Scenario) -> Iterator[Note]:
         entries += [note for site in (now, changed) for note in site.notes if note.kind in LISTED]
     for entry in entries:
         yield Note("differs_unmodelled", "the files differ in something that isn't modelled: {entry}", entry=entry)
+
+
+def same_site(now: Scenario, changed: Scenario) -> Note:
+    """A setting may need another to have any effect, as a weight needs priority/multifactor."""
+    if now.slurm and changed.slurm and (names := edited(now.slurm.contents(), changed.slurm.contents())):
+        template = "The files differ only in {names}. Under the site's other settings, that decides no start."
+        return Note("same_site", template, names=some(names))
+    return Note("same_site", "The two files describe the same site.")
 
 
 def unseen_edits(jobs: pd.DataFrame, now: Cluster, changed: Cluster, sees_gpus: bool) -> Iterator[Note]:
@@ -74,6 +82,11 @@ def _node_table(cluster: Cluster) -> pd.DataFrame:
 def lost_jobs(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> Iterator[Note]:
     """Those that can run today, and couldn't even if they were split or narrowed."""
     yield from _lost(jobs[cant_adapt(jobs, now, changed)], "are over a limit, however far they are narrowed")
+    if now.slurm and changed.slurm and now.slurm_limits:
+        old, new = (files.contents()[1] for files in (now.slurm, changed.slurm))
+        for owner, key, rows in [("qos", "name", "qos"), ("account", "account", "associations")]:
+            gone = {row[key] for row in getattr(old, rows)} - {row[key] for row in getattr(new, rows)}
+            yield from _lost(jobs[is_among(labels(jobs, owner), list(gone))], "have a QOS or account that is gone")
     if now.cluster is None or changed.cluster is None:
         yield from _lost(jobs[(jobs.cores <= now.cores) & _is_wider(jobs, now, changed)], "are wider than the machine")
         return

@@ -37,6 +37,7 @@ _DEFAULTS = {
     "fairsharedampeningfactor": "1",
     "killwait": "30( sec)?",
     "maxjobcount": "10000",
+    "maxnodes": "unlimited",
     "overtimelimit": "0( min)?|none",
     "resumerate": "300.*",
     "resumetimeout": "60( sec)?",
@@ -53,7 +54,7 @@ _KNOWN = {
     "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
         corespersocket threadspercore corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
         gres=(gres/)?(gpu|shard|mps)(:.*)? state=(?!.*(drain|fail|(?<!powered_)down)).*""",
-    "partitionname": """partitionname nodes nodesets maxtime maxnodes default priority prioritytier priorityjobfactor
+    "partitionname": """partitionname nodes nodesets maxtime maxnodes=(?!0$).* default priority prioritytier priorityjobfactor
         (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up minnodes=1 tres
         total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
     "nodeset": "nodeset nodes feature",
@@ -137,6 +138,20 @@ def differences(
     texts = [conf.value("selecttypeparameters") for conf, _ in (now, changed)]
     if all(texts) and len({frozenset(text.lower().replace("_memory", "").split(",")) for text in texts}) > 1:
         yield setting("SelectTypeParameters", texts[1])
+
+
+def edited(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database]) -> list[str]:
+    """The names of all settings that differ, whatever their fate."""
+    old, new = (
+        {
+            (_spelling(*files, kind, key), owner, value)
+            for kind in ["", *files[0].records, "database"]
+            for owner, row in _rows(*files, kind)
+            for key, value in row.items()
+        }
+        for files in (now, changed)
+    )
+    return sorted({name for name, _, _ in old ^ new})
 
 
 def _by_owner(conf: SlurmConf, database: Database, kind: str, values: dict[str, str]) -> dict[str, str]:
