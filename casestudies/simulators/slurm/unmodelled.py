@@ -54,9 +54,9 @@ _KNOWN = {
     "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
         corespersocket threadspercore corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
         gres=(gres/)?(gpu|shard|mps)(:.*)? state=(?!.*(drain|fail|(?<!powered_)down)).*""",
-    "partitionname": """partitionname nodes nodesets maxtime maxnodes=(?!0$).* default priority prioritytier priorityjobfactor
-        (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up minnodes=1 tres
-        total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
+    "partitionname": """partitionname nodes nodesets maxtime maxnodes=(?!0$).* default priority prioritytier
+        priorityjobfactor (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up tres
+        minnodes=1 total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
     "nodeset": "nodeset nodes feature",
     "frontendname": r"\w+",
     "database": r"""cluster account user partition parentname share name id descr.* comment lineage lft rgt preempt
