@@ -23,7 +23,7 @@ def holds(pattern, text):
     [
         pytest.param(name, marks=[SLOW] if case["args"][0] in ("report", "what-if") else [])
         for name, case in CASES.items()
-        if "--site" in case["args"] and case["args"][0] != "convert"
+        if case["args"][0] == "report" or ("--site" in case["args"] and case["args"][0] != "convert")
     ],
 )
 def test_a_shared_site(name, tmp_path):

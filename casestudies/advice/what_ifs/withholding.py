@@ -84,8 +84,8 @@ def lost_jobs(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> Iterator[
     yield from _lost(jobs[cant_adapt(jobs, now, changed)], "are over a limit, however far they are narrowed")
     if now.slurm and changed.slurm and now.slurm_limits:
         old, new = (files.contents()[1] for files in (now.slurm, changed.slurm))
-        for owner, key, rows in [("qos", "name", "qos"), ("account", "account", "associations")]:
-            gone = {row[key] for row in getattr(old, rows)} - {row[key] for row in getattr(new, rows)}
+        for owner, key, table in [("qos", "name", "qos"), ("account", "account", "associations")]:
+            gone = {row[key] for row in getattr(old, table)} - {row[key] for row in getattr(new, table)}
             yield from _lost(jobs[is_among(labels(jobs, owner), list(gone))], "have a QOS or account that is gone")
     if now.cluster is None or changed.cluster is None:
         yield from _lost(jobs[(jobs.cores <= now.cores) & _is_wider(jobs, now, changed)], "are wider than the machine")
