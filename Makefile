@@ -12,14 +12,13 @@ test: .venv/ready
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lab: .venv/ready
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab --notebook-dir=. --LabApp.app_settings_dir=tools/lab notebooks/index.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab --notebook-dir=. notebooks/index.ipynb
 
 site: .venv/ready
 	$(BIN)/casestudies site --out build/site
 
 slides: .venv/ready
-	$(BIN)/jupyter-nbconvert --to slides --no-input --output-dir build/slides \
-		--SlidesExporter.reveal_scroll=True --SlidesExporter.reveal_width=1280 \
+	$(BIN)/casestudies slides --out build/slides notebooks/primer.ipynb notebooks/project.ipynb \
 		$(patsubst data/published/%.toml,notebooks/%.ipynb,$(wildcard data/published/*.toml))
 
 lint: .venv/ready

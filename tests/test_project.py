@@ -89,6 +89,7 @@ def test_conda_and_pip_pin_the_same_versions():
 PRETENCES = {
     "Python 3.11 to 3.14, but this is 3.15.0": "platform.python_version = lambda: '3.15.0'\n"
     "platform.python_version_tuple = lambda: ('3', '15', '0')",
+    "glibc 2.28 and later, but this system has 2.17": "platform.libc_ver = lambda: ('glibc', '2.17')",
     "no wheels for Intel Macs": "platform.system = lambda: 'Darwin'\nplatform.machine = lambda: 'x86_64'\n"
     "platform.mac_ver = lambda: ('13.0', ('', '', ''), 'x86_64')",
 }
@@ -172,6 +173,7 @@ def test_an_installed_package_makes_a_working_copy_that_reproduces(origin, study
     claims = places["purelib"] / "casestudies" / "_bundled" / "data" / "published" / f"{study}.toml"
     claims.write_text(claims.read_text("utf-8").replace('statement = "', 'statement = "Installed '), "utf-8")
 
+    assert list(tmp_path.glob("env/etc/jupyter/labconfig/default_setting_overrides.d/*.json"))
     program, course = places["scripts"] / "casestudies", tmp_path / "my course"
     subprocess.run([program, "init", course], cwd=tmp_path, check=True)
     for kind in ("notebooks/*.ipynb", "docs/*.md"):

@@ -300,6 +300,14 @@ def compile_all() -> None:
     print(compile_ahead())
 
 
+@app.command()
+def slides(notebooks: list[Path], out: Annotated[Path, typer.Option(metavar="DIR")]) -> None:
+    """Save each notebook's text and saved outputs as slides, in one web page that needs no network."""
+    from casestudies.commands.website import write_slides
+
+    print(*write_slides(notebooks, out.expanduser()), sep="\n")
+
+
 @app.command("site")
 def build_site(out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier site.")]) -> None:
     """Build a static web site from the executed notebooks and the docs."""

@@ -9,7 +9,7 @@ from typing import Any
 import nbformat
 
 from casestudies.base import changes
-from casestudies.base.files import in_working_copy, replacing, shipped, workspace
+from casestudies.base.files import files_in, in_working_copy, replacing, shipped, workspace
 from casestudies.errors import InputError
 from casestudies.presentation.provenance import FURTHER
 
@@ -17,7 +17,11 @@ EXERCISE, SOLUTION, SELF_CHECK = "exercise", "solution", "self-check"
 SCORECARD_PAGES = [Path("figures", "claims.md"), Path("figures", "scorecard.md")]
 _STORED = "*STORED: the project's own results. `casestudies reproduce` replaces them with yours.*"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_FURTHER_LINK = re.compile(rf"\[([^\[\]]+)\]\([\w./-]+{FURTHER}\.ipynb[^)]*\)")
+LINK = re.compile(r"!?\[([^\[\]]*)\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)")  # Its text, and the file that it leads to.
+_FOR_THE_TEACHER = re.compile(
+    r"(?m)^(?:.+\n)*.*\]\(\.\./docs/teaching\.md.*(?:\n.+)*\n*"
+)  # A paragraph with that link.
+_STUDENTS_PAGES = ["evidence.md", "reference.md"]  # The examples on the others solve several exercises.
 _PATTERNS = {"notebooks": "[!.]*.ipynb", "docs": "[!.]*.md"}
 
 
@@ -33,9 +37,10 @@ def course_files(prefer_own: bool) -> dict[Path, Path]:
 
 
 def class_files() -> dict[Path, Path]:
-    """What students get: the teacher's own files, without the further notebooks."""
-    files = course_files(prefer_own=True)
-    return {place: path for place, path in files.items() if not place.name.endswith(f"{FURTHER}.ipynb")}
+    """What students get of the teacher's files. Pages that the teacher added are among them."""
+    others = {page.name for page in shipped("docs").iterdir()}.difference(_STUDENTS_PAGES) | {"report.ipynb"}
+    files = course_files(prefer_own=True).items()
+    return {place: path for place, path in files if place.name not in others and not place.stem.endswith(FURTHER)}
 
 
 def read_notebook(path: Path) -> Any:
@@ -60,8 +65,9 @@ def drop_widgets(notebook: Any) -> None:
 
 
 def write_working_copy(folder: Path) -> Path:
-    contents = {folder / place: source.read_bytes() for place, source in course_files(prefer_own=False).items()}
-    contents |= _stored_scorecard(folder)
+    example = {Path("data", "example", name): path for name, path in files_in(shipped("data", "example")).items()}
+    files = course_files(prefer_own=False) | example
+    contents = {folder / place: source.read_bytes() for place, source in files.items()} | _stored_scorecard(folder)
     for path in _differing(contents):
         print(f"note: kept your {path}, which differs from this version's", file=sys.stderr)
     _write_missing(contents)
@@ -69,10 +75,8 @@ def write_working_copy(folder: Path) -> Path:
 
 
 def write_student_copy(folder: Path) -> Path:
-    contents = {
-        folder / place: _student_form(source) if source.suffix == ".ipynb" else source.read_bytes()
-        for place, source in class_files().items()
-    }
+    files = class_files()
+    contents = {folder / place: _student_form(place, files).encode() for place in files}
     write_new_copy(contents | _stored_scorecard(folder))
     return folder / "notebooks"
 
@@ -93,18 +97,31 @@ def _stored_scorecard(folder: Path) -> dict[Path, bytes]:
     return {folder / place: text.replace("\n", f"\n\n{_STORED}\n", 1).encode() for place, text in texts.items()}
 
 
-def _student_form(path: Path) -> bytes:
-    notebook = read_notebook(path)
+def link_target(page: Path, link: re.Match[str]) -> Path:
+    return Path(os.path.normpath(page.parent / link[2]))
+
+
+def _student_form(place: Path, files: dict[Path, Path]) -> str:
+    kept = {*files, *SCORECARD_PAGES}
+
+    def unlinked(text: str) -> str:
+        return LINK.sub(
+            lambda link: link[0] if link[0][0] == "!" or link_target(place, link) in kept else link[1], text
+        )
+
+    if place.suffix == ".md":
+        return unlinked(files[place].read_text(encoding="utf-8-sig"))
+    notebook = read_notebook(files[place])
     drop_widgets(notebook)
     notebook.cells = [cell for cell in notebook.cells if not has_tag(cell, SOLUTION)]
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = _FURTHER_LINK.sub(r"\1", cell.source)
+            cell.source = unlinked(_FOR_THE_TEACHER.sub("", cell.source))
         if cell.cell_type == "code" and (has_tag(cell, SELF_CHECK) or has_tag(cell, EXERCISE)):
             cell.outputs, cell.execution_count = [], None
         if has_tag(cell, SELF_CHECK):
             cell.metadata["jupyter"] = {"source_hidden": True}
-    return (nbformat.writes(notebook) + "\n").encode()
+    return nbformat.writes(notebook) + "\n"
 
 
 def _differing(contents: dict[Path, bytes]) -> list[Path]:

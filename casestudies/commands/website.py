@@ -1,11 +1,13 @@
 """`casestudies site`: the executed notebooks and the docs as static pages that need no network."""
 
-import os
+import base64
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from html import escape
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -15,22 +17,24 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from casestudies.base.changes import watch
-from casestudies.base.files import shipped, workspace
+from casestudies.base.files import shipped, workspace, write_text
 from casestudies.commands.copies import (
+    LINK,
     SCORECARD_PAGES,
     SELF_CHECK,
     SOLUTION,
     course_files,
     drop_widgets,
     has_tag,
+    link_target,
     read_notebook,
 )
 from casestudies.commands.kernel import Execution
 from casestudies.commands.publishing import move_all
 from casestudies.errors import InputError
+from casestudies.presentation.provenance import FURTHER
 
 _MARK = ".casestudies-site"
-_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)")
 _CONFIGURATION = """
 project = html_title = "casestudies"
 extensions = ["myst_nb", "casestudies.commands.mathml"]
@@ -46,19 +50,6 @@ myst_heading_anchors = 4
 nb_execution_mode = "off"
 nb_render_markdown_format = "gfm"
 """
-_STYLE = """
-@media (min-width: 67em) { .content { width: min(62em, 100vw - 24em); } .sidebar-drawer { width: 15em; } }
-@media (min-width: 82em) { .content { width: min(62em, 100vw - 37em); } }
-.cell_input pre { white-space: pre-wrap; font-size: 0.75rem; }
-.cell_output table { font-size: 0.8em; }
-.cell_output table.docutils th, .cell_output table.docutils td { text-align: left; }
-.cell_output img { background: white; }
-#a-worked-report .cell_output img { max-width: min(100%, 31rem); }
-details.folded { margin: 1em 0; padding: 0.4em 0.8em; border-left: 3px solid var(--color-brand-primary); }
-details.folded > summary { cursor: pointer; font-weight: bold; }
-div.math { overflow: auto hidden; padding: 0.4em 0; }
-math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", "DejaVu Math TeX Gyre", math; }
-"""
 _WORKED_REPORT = """# A worked report
 
 This is what `casestudies report` says of [an invented cluster](../docs/report.md#try-it). Its log was
@@ -72,8 +63,7 @@ _FRONT_DOOR = """<!doctype html>
 
 def write_site(out: Path) -> Path:
     """Build the site, and only then copy it to `out`. Returns its first page."""
-    if missing := [name for name in ("sphinx", "myst_nb", "furo", "latex2mathml") if not find_spec(name)]:
-        raise InputError(f'the site needs {", ".join(missing)}; in the project\'s folder, run: pip install ".[site]"')
+    _require_extra()
     if out.exists() and not (out.is_dir() and ((out / _MARK).exists() or not any(out.iterdir()))):
         raise InputError(f"{out} is neither an empty folder nor an earlier site; name a new folder")
     watch(out)
@@ -91,27 +81,43 @@ def write_site(out: Path) -> Path:
     return out / "index.html"
 
 
+def write_slides(notebooks: list[Path], out: Path) -> list[Path]:
+    _require_extra()
+    from casestudies.commands.slides import deck
+
+    pages = {out / f"{path.stem}.slides.html": deck(path.expanduser()) for path in notebooks}
+    for path, page in pages.items():
+        write_text(path, page)
+    return list(pages)
+
+
+def _require_extra() -> None:
+    if missing := [name for name in ("sphinx", "myst_nb", "furo", "latex2mathml") if not find_spec(name)]:
+        raise InputError(f'this needs {", ".join(missing)}; in the project\'s folder, run: pip install ".[site]"')
+
+
 def _stage(source: Path) -> None:
     files = course_files(prefer_own=True) | _scorecard_pages()
+    for folder in {"static", *(place.parent for place in files)}:
+        (source / folder).mkdir(parents=True)
+    notebooks = {}
     for place, path in files.items():
-        (source / place).parent.mkdir(parents=True, exist_ok=True)
         if place.suffix == ".md":
             text = _with_links(path.read_text(encoding="utf-8-sig"), place, files, source)
-        else:
-            notebook = read_notebook(path)
-            notebook = _for_the_web(_worked_report(notebook) if place.stem == "report" else notebook)
-            for cell in notebook.cells:
-                if cell.cell_type == "markdown":
-                    cell.source = _with_links(cell.source, place, files, source)
-                elif place.stem in ("index", "report"):  # These pages show results, not how they were counted.
-                    cell.metadata["tags"] = ["remove-input"]
-            if place.stem == "index":
-                notebook.cells.append(new_markdown_cell(_contents(notebook, files)))
-            text = nbformat.writes(notebook)
-        (source / place).write_text(text, encoding="utf-8")
+            (source / place).write_text(text, encoding="utf-8")
+            continue
+        notebook = read_notebook(path)
+        notebooks[place.name] = _for_the_web(_worked_report(notebook) if place.stem == "report" else notebook)
+        for cell in notebooks[place.name].cells:
+            if cell.cell_type == "markdown":
+                cell.source = _with_links(cell.source, place, files, source)
+            elif place.stem in ("index", "report"):  # These pages show results, not how they were counted.
+                cell.metadata["tags"] = ["remove-input"]
+    _complete_index(notebooks, files, source)
+    for name, notebook in notebooks.items():
+        nbformat.write(notebook, source / "notebooks" / name)
     (source / "conf.py").write_text(_CONFIGURATION, encoding="utf-8")
-    (source / "static").mkdir()
-    (source / "static" / "site.css").write_text(_STYLE, encoding="utf-8")
+    shutil.copyfile(Path(__file__).with_name("site.css"), source / "static" / "site.css")
 
 
 def _worked_report(notebook: Any) -> Any:
@@ -139,6 +145,8 @@ def _for_the_web(notebook: Any) -> Any:
     notebook.nbformat_minor = 5
     drop_widgets(notebook)
     notebook.metadata["language_info"] = {"name": "python"}
+    for cell in [cell for cell in notebook.cells if cell.cell_type == "markdown"][1:]:
+        cell.source = re.sub("^# ", "## ", cell.source)  # The side bar would list each title as a page.
     cells = []
     for label, group in groupby(notebook.cells, _fold_label):
         if label:
@@ -151,17 +159,14 @@ def _for_the_web(notebook: Any) -> Any:
 
 
 def _with_alt_texts(cell: Any) -> list[Any]:
-    """MyST-NB takes one alt text from a cell, so each further image gets a cell of its own, without code."""
+    """MyST-NB takes one alt text from a cell, so each image starts a cell of its own, without code."""
     if cell.cell_type != "code":
         return [cell]
     parts, outputs, cell.outputs = [cell], cell.outputs, []
     for output in outputs:
         if "image/png" in output.get("data", {}):
-            if "mystnb" in parts[-1].metadata:
-                parts.append(new_code_cell(metadata={"tags": ["remove-input"]}))
-            parts[-1].metadata["mystnb"] = {
-                "image": {"alt": output.metadata.get("image/png", {}).get("alt", "A figure")}
-            }
+            alt = output.metadata.get("image/png", {}).get("alt", "A figure")
+            parts.append(new_code_cell(metadata={"tags": ["remove-input"], "mystnb": {"image": {"alt": alt}}}))
         parts[-1].outputs.append(output)
     return parts
 
@@ -175,7 +180,7 @@ def _with_links(text: str, page: Path, pages: dict[Path, Path], source: Path) ->
     """Bring along the files that a page links to. A link to anything else, such as a folder, becomes its text."""
 
     def settle(link: re.Match[str]) -> str:
-        target = Path(os.path.normpath(page.parent / link[2]))
+        target = link_target(page, link)
         if target in pages:
             return link[0]
         found = [root / target for root in (workspace(), shipped()) if (root / target).is_file()]
@@ -188,16 +193,38 @@ def _with_links(text: str, page: Path, pages: dict[Path, Path], source: Path) ->
         return link[0] if name == target else link[0].replace(f"({link[2]}", f"({link[2]}.txt")
 
     parts = re.split(r"(?ms)(^```.*?^```)", text)
-    return "".join(part if part.startswith("```") else _LINK.sub(settle, part) for part in parts)
+    return "".join(part if part.startswith("```") else LINK.sub(settle, part) for part in parts)
 
 
-def _contents(index: Any, pages: dict[Path, Path]) -> str:
-    """The side bar: notebooks in the order in which the index first links to them, then the scorecard and the docs."""
-    linked = [link[2] for cell in index.cells if cell.cell_type == "markdown" for link in _LINK.finditer(cell.source)]
-    order = [*linked, *(page.name for page in pages)]
-    trees = []
-    for caption, folder in [("Notebooks", "notebooks"), ("Scorecard", "figures"), ("Documentation", "docs")]:
-        inside = [page for page in pages if page.parent.name == folder and page != Path("notebooks", "index.ipynb")]
-        names = "".join(f"/{folder}/{page.stem}\n" for page in sorted(inside, key=lambda page: order.index(page.name)))
-        trees.append(f"```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{names}```")
-    return "\n\n".join(trees)
+def _complete_index(notebooks: dict[str, Any], pages: dict[Path, Path], source: Path) -> None:
+    """Add the gallery and the side bar. A notebook gets its place and its short name from the index's first link."""
+    cells, names = notebooks["index.ipynb"].cells, dict[str, str]()
+    for link in LINK.finditer("\n".join(cell.source for cell in cells if cell.cell_type == "markdown")):
+        names.setdefault(link[2], link[1])
+    names |= {page.name: page.stem for page in pages if page.name not in names}
+    tiles = [tile for name in names if name in notebooks for tile in _replicas(notebooks[name], name, names, source)]
+    opening, heading, rest = cells[0].source.partition("\n## ")
+    cells[0].source = f'{opening}\n\n<div class="gallery">{"".join(tiles)}</div>\n{heading}{rest}'
+
+    trees = dict.fromkeys(["Results", "Classes", "Further", "Documentation"], "")
+    for page in sorted(pages.keys() - {Path("notebooks", "index.ipynb")}, key=lambda page: [*names].index(page.name)):
+        entry, is_further = f"/{page.parent}/{page.stem}", page.stem.endswith(FURTHER) or page.stem == "report"
+        if page.name in notebooks and not is_further:
+            name = names[page.name]
+            trees["Classes"] += f"{name[:1].upper()}{name[1:]} <{entry}>\n"
+        else:
+            trees[{"figures": "Results", "docs": "Documentation"}.get(page.parent.name, "Further")] += f"{entry}\n"
+    for caption, entries in trees.items():
+        cells.append(new_markdown_cell(f"```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}```"))
+
+
+def _replicas(notebook: Any, name: str, names: dict[str, str], source: Path) -> Iterator[str]:
+    """A tile for each figure whose title says "(after Figure 1)" or the like. It leads to an anchor above it."""
+    for number, cell in enumerate(notebook.cells.copy()):
+        if "(after " in (title := cell.metadata.get("mystnb", {}).get("image", {}).get("alt", "")):
+            (image,) = (output.data["image/png"] for output in cell.outputs if "image/png" in output.get("data", {}))
+            stem = Path(name).stem
+            (source / "static" / f"{stem}-{number}.png").write_bytes(base64.b64decode(image))
+            notebook.cells.insert(notebook.cells.index(cell), new_markdown_cell(f'<div id="replica-{number}"></div>'))
+            picture = f'<img src="../_static/{stem}-{number}.png" alt="{escape(title)}">'
+            yield f'<a href="{stem}.html#replica-{number}">{picture}<b>{escape(names[name])}</b>{escape(title)}</a>'

@@ -98,9 +98,10 @@ def explore(draw: Callable[..., Figure], **controls: Any) -> None:
         except Exception as error:  # JupyterLab would hide it in its log.
             status.value = f"{type(error).__name__}: {error}"
 
-    picture.value = drawn()
+    picture.value, label_width = drawn(), max(map(len, knobs), default=0) + 2
     for name, knob in knobs.items():
-        knob.description, knob.style.description_width, knob.layout.width = name.replace("_", " "), "10em", "32em"
+        knob.description, knob.style.description_width = name.replace("_", " "), f"{label_width}ch"
+        knob.layout.width = f"calc({label_width}ch + 22em)"
         if knob.has_trait("continuous_update"):
             knob.continuous_update = False
         knob.observe(redraw, "value")

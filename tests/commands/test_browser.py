@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import contextmanager
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -27,7 +28,10 @@ def jupyterlab(notebooks, home):
     token, folders = secrets.token_hex(), ["JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"]
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.extension_manager=readonly"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.news_url="]
-    options += [f"--LabApp.app_settings_dir={ROOT / 'tools' / 'lab'}"]  # As `make lab` does.
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["hatch"]["build"]["targets"]["wheel"]
+    for source, place in wheel["shared-data"].items():  # As installing the package does.
+        (copy := home / place.removeprefix("etc/jupyter/")).parent.mkdir(parents=True)
+        copy.write_bytes((ROOT / source).read_bytes())
     environment = os.environ | dict.fromkeys(folders, str(home)) | {"JUPYTER_TOKEN": token}
     del environment["MPLBACKEND"]
     server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=notebooks.parent, env=environment)
@@ -83,9 +87,9 @@ def test_the_index_leads_to_the_docs_and_keeps_its_scorecard(page, tmp_path):
     with jupyterlab(write_working_copy(tmp_path / "course"), tmp_path / "home") as address_of:
         run_all(page, address_of("index"))
         expect(page.get_by_text("They are STORED").last).to_be_attached(timeout=PATIENCE_MS)
-        for link, heading in [("syllabus", "Syllabus"), ("The page of claims", "Which claims hold")]:
+        for link, heading in [("teaching", "Teaching"), ("The page of claims", "Which claims hold")]:
             page.locator(".lm-DockPanel-tabBar").get_by_text("index.ipynb").click()
-            page.get_by_role("link", name=link).click()
+            page.get_by_role("link", name=link, exact=True).click()
             expect(page.locator(".jp-MarkdownViewer h1", has_text=heading)).to_be_visible(timeout=30_000)
 
 
@@ -97,6 +101,25 @@ def test_a_working_copy_judges_the_students_answer_and_not_the_solution(page, tm
     with jupyterlab(notebooks, tmp_path / "home") as address_of:
         run_all(page, address_of("primer"))
         expect(page.get_by_text("Not yet. When is B due")).to_be_attached(timeout=PATIENCE_MS)
+
+
+@pytest.mark.slow
+def test_a_sliders_long_label_is_whole(page, tmp_path):
+    source = """
+from matplotlib.figure import Figure
+from casestudies.presentation import explore
+explore(lambda small_jobs_times_longer=2, mode="a": Figure((1, 1)), small_jobs_times_longer=(1, 9, 1), mode=["a", "b"])
+"""
+    notebooks = write_working_copy(tmp_path / "course")
+    notebook = nbformat.read(notebooks / "primer.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(source)]
+    nbformat.write(notebook, notebooks / "short.ipynb")
+    with jupyterlab(notebooks, tmp_path / "home") as address_of:
+        run_all(page, address_of("short"))
+        label = page.locator("label.widget-label", has_text="small jobs times longer")
+        expect(label).to_be_visible(timeout=PATIENCE_MS)
+        assert label.evaluate("label => label.scrollWidth <= label.clientWidth")
+        assert page.locator(".slider-container").bounding_box()["width"] > 150
 
 
 @pytest.mark.slow
@@ -153,6 +176,25 @@ def test_the_site_needs_no_network_and_its_links_work(page, site):
     files = {unquote(path.as_uri()) for path in site.rglob("*")}
     assert [url for url, _ in links if unquote(url) not in files] == []
     assert [(url, name) for url, name in links if name and name not in anchors[url]] == []
+
+
+@pytest.mark.slow
+def test_the_site_opens_with_the_replicas_and_a_side_bar_of_studies(page, site):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    page.goto((site / "notebooks" / "index.html").as_uri())
+    expect(page.locator(".gallery img").first).to_be_in_viewport(ratio=1)
+    expect(page.locator(".sidebar-tree").get_by_text("Which claims hold")).to_be_in_viewport()
+    entries = [entry.lower() for entry in page.locator(".sidebar-tree a").all_text_contents()]
+    assert len(set(entries)) == len(entries)
+    assert not [entry for entry in entries if entry.startswith("part ")]
+    for study in STUDIES:
+        assert study in entries
+        tiles = page.locator(f'.gallery a[href^="{study}.html"]')
+        assert tiles.count() >= 3
+        title = tiles.last.locator("img").get_attribute("alt")
+        tiles.last.click()
+        expect(page.get_by_alt_text(title)).to_be_in_viewport()
+        page.go_back()
 
 
 @pytest.mark.slow

@@ -43,9 +43,16 @@ def test_a_round_of_release_submission_and_autograding(tmp_path):
     assert not [text for text in ("our_", "OurEasy", "check_1", "delays nobody") if text in handed.read_text("utf-8")]
 
     easy = code_of(nbformat.read(ROOT / "notebooks" / "primer.ipynb", 4), "solution")[2].source
+    easy = easy.partition("check_3")[0].replace("Our", "My")
+    with_a_warning = easy.replace("moment):", "moment):\n        __import__('warnings').warn('Mind.')")
     answers = {
-        "right": ["start_hour = 1", "fewest_cores = 41", easy.partition("check_3")[0].replace("Our", "My")],
+        "right": ["start_hour = 1", "fewest_cores = 41", with_a_warning + "five = None"],
         "wrong": ["start_hour = 6", "fewest_cores = 41", "MyEasy = Fifo"],
+        "redefining": [
+            "start_hour = 6\nHOUR = 600",
+            "fewest_cores = 2\nerlang_wait = lambda c, rho: 0 if c == 2 else 1",
+            "MyEasy = Fifo\nsimulate = lambda jobs, policy, real=simulate: real(jobs, 'fcfs')",
+        ],
         "blank": [None] * 3,
     }
     for student, sources in answers.items():
@@ -57,7 +64,7 @@ def test_a_round_of_release_submission_and_autograding(tmp_path):
     nbgrader("autograde", "primer", cwd=course)
     nbgrader("export", cwd=course)
     marks = pd.read_csv(course / "grades.csv").set_index("student_id")
-    assert marks.score.to_dict() == {"right": 3, "wrong": 1, "blank": 0}
+    assert marks.score.to_dict() == {"right": 3, "wrong": 1, "redefining": 0, "blank": 0}
     assert set(marks.max_score) == {3}
 
 

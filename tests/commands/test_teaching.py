@@ -5,10 +5,8 @@ import symtable
 
 import nbformat
 import pytest
-from bs4 import BeautifulSoup
 from helpers import ROOT, SAMPLE, assert_refused, jobs_of, run, run_in_new_process
 from matplotlib.figure import Figure
-from nbconvert import SlidesExporter
 from nbformat.v4 import new_code_cell, new_output
 
 from casestudies import InputError, simulate
@@ -278,16 +276,22 @@ def test_every_link_of_a_copys_notebooks_leads_to_a_file(write_copy, tmp_path):
     assert "STORED" in (tmp_path / "figures" / "claims.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("study", STUDIES)
-def test_a_lecture_exports_as_slides(study):
-    notebook = nbformat.read(ROOT / "notebooks" / f"{study}.ipynb", 4)
-    page, _ = SlidesExporter(exclude_input=True).from_notebook_node(notebook)
-    slides = [section for section in BeautifulSoup(page, "html.parser").select("section section")]
-    assert len(slides) > 15
-    assert all(slide.get_text().strip() or slide.img for slide in slides)
-    text = " ".join(slide.get_text() for slide in slides)
-    assert "you can:" in text
-    assert not re.search("Part 2\\. Going|One answer of many|Correct\\.", text)
+def test_a_handout_holds_nothing_for_the_teacher(student_notebooks):
+    assert {path.stem for path in student_notebooks.iterdir()} == {"index", *ANSWERS}
+    pages = list(student_notebooks.parent.glob("docs/*"))
+    for page in pages:
+        text = page.read_text("utf-8")
+        assert not re.search(r"class \w+\((Scheduler|Predictor|\w+Policy)\)", text), page
+        assert all((page.parent / link).is_file() for link in re.findall(r"\]\((?!http)([^)#]+)", text)), page
+    assert pages
+    index = (student_notebooks / "index.ipynb").read_text("utf-8")
+    assert ("lecturer" in index, "closing project" in index) == (False, True)
+
+
+def test_a_working_copy_has_the_example_cluster(tmp_path):
+    write_working_copy(tmp_path)
+    result = run("summary", "data/example/jobs.txt.gz", "--site", "data/example/site.toml", "--no-cache", cwd=tmp_path)
+    assert "of GPUs" in result.stdout
 
 
 def test_a_widget_draws_nothing_outside_jupyter(said):
@@ -314,9 +318,9 @@ def test_a_student_copy_lacks_only_the_solutions(name, student_notebooks):
     solved, copy = (nbformat.read(folder / f"{name}.ipynb", 4) for folder in (ROOT / "notebooks", student_notebooks))
     nbformat.validate(copy)
     assert tagged(solved, "solution")
-    link = rf"\[([^][]+)\]\({name}_further\.ipynb[^)]*\)"  # Students don't get that notebook, only its name.
+    link = r"\[([^][]+)\]\([^)]*\)"  # Of a file that students don't get, only the name stays.
     kept = [re.sub(link, r"\1", cell.source) for cell in solved.cells if not has_tag(cell, "solution")]
-    assert [cell.source for cell in copy.cells] == kept
+    assert [re.sub(link, r"\1", cell.source) for cell in copy.cells] == kept
     assert not [cell for cell in tagged(copy, "self-check") if cell.outputs]
 
 
@@ -368,6 +372,20 @@ def test_the_student_form_runs_and_judges_answers(name, student_notebooks, tmp_p
     shown = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in shown if output.get("name") == "stderr"]
     assert any(tmp_path.iterdir()) == (name in STUDIES)
+
+
+@pytest.mark.slow
+def test_prediction_pays_on_the_projects_stand_in_with_any_seed():
+    notebook = nbformat.read(ROOT / "notebooks" / "project.ipynb", 4)
+    wanted = ("from numbers import", "def generated_jobs", "class OurPredictor")
+    cells = [cell.source.partition("check_1(")[0] for cell in notebook.cells if cell.source.startswith(wanted)]
+    exec("\n".join(cells), names := {})
+    for names["seed"] in range(10):
+        practice = names["generated_jobs"]()[:6000]
+        easy, ours = (
+            simulate(practice, Policy(Easy(), predictor=predictor)) for predictor in (None, names["OurPredictor"]())
+        )
+        assert (1 + ours.wait / ours.runtime).mean() < 0.8 * (1 + easy.wait / easy.runtime).mean()
 
 
 @pytest.mark.slow
