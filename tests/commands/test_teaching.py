@@ -45,7 +45,7 @@ ANSWERS = {
             ],
             ["from casestudies.estimators import block_interval as interval"],
         ),
-        (["verdict = 'worse'", "verdict = 'better'"], ['verdict = "Can\'t tell"']),
+        (["verdict = 'worse'", 'verdict = "can\'t tell"'], ["verdict = 'Better'"]),
     ],
     "nas": [
         (["longest_hours = 9.9", "longest_hours = 5.5"], []),
