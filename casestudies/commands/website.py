@@ -166,7 +166,8 @@ def _with_alt_texts(cell: Any) -> list[Any]:
     for output in outputs:
         if "image/png" in output.get("data", {}):
             alt = output.metadata.get("image/png", {}).get("alt", "A figure")
-            parts.append(new_code_cell(metadata={"tags": ["remove-input"], "mystnb": {"image": {"alt": alt}}}))
+            metadata = {"tags": ["remove-input"], "mystnb": {"image": {"alt": alt}}}
+            parts.append(new_code_cell("pass", metadata=metadata))  # It drops an empty cell with its outputs.
         parts[-1].outputs.append(output)
     return parts
 

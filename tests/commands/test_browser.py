@@ -193,6 +193,12 @@ def test_the_site_opens_with_the_replicas_and_a_side_bar_of_studies(page, site):
         assert tiles.count() >= 3
         title = tiles.last.locator("img").get_attribute("alt")
         tiles.last.click()
+        page.wait_for_url(f"**/{study}.html#*")
+        saved = nbformat.read(ROOT / "notebooks" / f"{study}.ipynb", 4).cells
+        images = [
+            output for cell in saved for output in cell.get("outputs", []) if "image/png" in output.get("data", {})
+        ]
+        assert page.locator("article img").count() == len(images)
         expect(page.get_by_alt_text(title)).to_be_in_viewport()
         page.go_back()
 
