@@ -86,8 +86,9 @@ def _assignment(notebook: Any, source: Path) -> Any:
 
 
 def _given_before(check: Any, cells: list[Any]) -> list[str]:
-    code = [cell for cell in cells[: cells.index(check)] if cell.cell_type == "code"]
-    return [cell.source for cell in code if not any(has_tag(cell, tag) for tag in (EXERCISE, SELF_CHECK, SOLUTION))]
+    """The exercises' cells count too, as they were handed out, since they can define helpers."""
+    code = [cell for cell in cells[: cells.index(check)] if cell.cell_type == "code" and not has_tag(cell, SELF_CHECK)]
+    return [cell.source.partition("### BEGIN SOLUTION")[0] for cell in code if not has_tag(cell, SOLUTION)]
 
 
 def _make_graded(exercise: Any, check: Any, solution: str, number: int, given: list[str]) -> None:

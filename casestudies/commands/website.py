@@ -204,8 +204,9 @@ def _complete_index(notebooks: dict[str, Any], pages: dict[Path, Path], source: 
         names.setdefault(link[2], link[1])
     names |= {page.name: page.stem for page in pages if page.name not in names}
     tiles = [tile for name in names if name in notebooks for tile in _replicas(notebooks[name], name, names, source)]
-    opening, heading, rest = cells[0].source.partition("\n## ")
-    cells[0].source = f'{opening}\n\n<div class="gallery">{"".join(tiles)}</div>\n{heading}{rest}'
+    first = next(cell for cell in cells if cell.cell_type == "markdown")
+    opening, heading, rest = first.source.partition("\n## ")
+    first.source = f'{opening}\n\n<div class="gallery">{"".join(tiles)}</div>\n{heading}{rest}'
 
     trees = dict.fromkeys(["Results", "Classes", "Further", "Documentation"], "")
     for page in sorted(pages.keys() - {Path("notebooks", "index.ipynb")}, key=lambda page: [*names].index(page.name)):

@@ -1,8 +1,11 @@
 """Graded assignments, through the real nbgrader."""
 
+import ast
+import builtins
 import os
 import shutil
 import subprocess
+import symtable
 import sys
 import sysconfig
 
@@ -80,6 +83,22 @@ def test_every_assignment_can_be_released_without_its_answers(tmp_path):
         assert [cell.source for cell in code_of(released, "exercise")] == stubs
         assert not [cell for cell in released.cells if "@self_check" in cell.source or has_tag(cell, "solution")]
         assert "quick = True" in code_of(released, "parameters")[0].source
+
+
+def global_symbols(scope):
+    yield from (symbol for symbol in scope.get_symbols() if symbol.is_global())
+    for inner in scope.get_children():
+        yield from global_symbols(inner)
+
+
+def test_a_hidden_test_brings_every_name_that_it_needs(tmp_path):
+    for path in write_graded_course(tmp_path).glob("source/*/*.ipynb"):
+        for cell in code_of(nbformat.read(path, 4), "self-check"):
+            *_, check, call = ast.parse(cell.source).body
+            source = "\n".join([*ast.literal_eval(call.value.args[0]), ast.literal_eval(check.value)])
+            symbols = list(global_symbols(symtable.symtable(source, path.name, "exec")))
+            bound = {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+            assert {symbol.get_name() for symbol in symbols} - {*bound, *dir(builtins)} == {"_answers"}, path.name
 
 
 def test_an_exercise_without_a_check_is_named_and_nothing_is_written(tmp_path):
