@@ -98,7 +98,7 @@ def _require_extra() -> None:
 
 def _stage(source: Path) -> None:
     files = course_files(prefer_own=True) | _scorecard_pages()
-    for folder in {"static", *(place.parent for place in files)}:
+    for folder in {Path("static"), *(place.parent for place in files)}:
         (source / folder).mkdir(parents=True)
     notebooks = {}
     for place, path in files.items():
