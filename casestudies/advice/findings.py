@@ -125,7 +125,7 @@ def longest_wait(table: pd.DataFrame, kind: str) -> str:
     return (
         f"**{_capital(plain(called(kind, worst[kind])))} waits longest:** "
         f"{duration(worst.mean_wait_seconds)} on average, against {duration(rest)} for all others. "
-        f"It has {jobs[row]:.0%} of the jobs and {work[row]:.0%} of the core-hours."
+        f"It has {_percent(jobs[row])} of the jobs and {_percent(work[row])} of the core-hours."
     )
 
 
@@ -161,9 +161,7 @@ def outliers(jobs: pd.DataFrame, by_user: pd.DataFrame) -> str:
 def requests(median_share: float) -> str:
     if not median_share < 0.25:
         return ""
-    return (
-        f"The median job used **{'under 1%' if median_share < 0.01 else f'{median_share:.0%}'} of its requested time**."
-    )
+    return f"The median job used **{_percent(median_share)} of its requested time**."
 
 
 def borrowing(percent_used: pd.Series) -> str:
@@ -254,6 +252,10 @@ def _losers(answer: Answer) -> str:
             row, name = table.loc[loss.idxmax()], _capital(plain(called(kind, loss.idxmax())))
             return f" {name} would wait longer: {duration(row.after_seconds)}, not {duration(row.before_seconds)}."
     return ""
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
 def _place(partition: str) -> str:

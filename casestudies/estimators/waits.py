@@ -10,7 +10,8 @@ from casestudies.base.clock import HOUR, DayHours
 from casestudies.base.notes import Note
 from casestudies.cluster import cluster_of
 from casestudies.cluster.needs import gpus_held
-from casestudies.errors import InputError, require_positive
+from casestudies.cluster.site import site_of
+from casestudies.errors import InputError, require_positive, some
 from casestudies.estimators.conflicts import SLIGHT, UNSEEN_GPUS, conflicts, is_recorded, sees_gpus
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.usage import span_of, utilization
@@ -125,6 +126,9 @@ def _add_doubts(totals: dict[str, Any], jobs: pd.DataFrame) -> None:
         totals["utilization"] = None
     if (cluster := cluster_of(jobs)) and cluster.capacity()["gpus"] and not sees_gpus(jobs):
         totals["notes"].append(UNSEEN_GPUS)
+    if (slurm := site_of(jobs).slurm) and (missing := slurm.conf.missing_files):
+        template = "Include {files} wasn't found, so the site may have more nodes than these."
+        totals["notes"].append(Note("missing_include", template, files=some(missing)))
     if (pending := still_pending(jobs)) is not None:
         template = "{count:,} jobs were still pending, after {hours:,.1f} h on average. The waits here leave them out."
         totals["notes"].append(Note("backlog", template, count=len(pending), hours=pending.wait.mean() / HOUR))

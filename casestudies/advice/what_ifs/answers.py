@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -107,9 +107,8 @@ class WhatIfs:
             template = "Jobs waited although there was room, so the model may take a limit for a lack of cores."
             yield Note("may_mistake_a_limit", template)
         old, new = ([cap for cap in site.policy.limits.caps if cap.nodes] for site in (stated, changed))
-        if old != new and not all(
-            own.exclusive for own in getattr(changed.cluster, "partitions", ()) or [Partition("")]
-        ):
+        partitions = getattr(changed.cluster, "partitions", ()) or [Partition("")]
+        if old != new and not all(partition.exclusive for partition in partitions):
             yield Note("rough", "Under a limit on nodes, the model takes the jobs to share their nodes without gaps.")
         if stated.cluster:
             yield from rough_partitions(stated.cluster, changed)
@@ -182,6 +181,10 @@ class WhatIfs:
         changed = replace(now, power=replace(now.power, off_after_minutes=_OFF_AFTER_MINUTES))
         return self._answers({f"powering nodes down after {_OFF_AFTER_MINUTES} idle minutes": changed})[0]
 
+    @cached_property
+    def _waits_again(self) -> np.ndarray:
+        return self._model.waits_again(self.score.outcome.waits)
+
     def _answers(self, changes: Mapping[str, Scenario]) -> list[Answer]:
         if self.score.failure:
             raise Withheld(self.score.failure)
@@ -194,7 +197,7 @@ class WhatIfs:
         (before, totals_before), scored = self.score.outcome, self._model.scored
         if lost := int((np.isnan(after) & ~np.isnan(before)).sum()):
             raise Withheld(Note("jobs_lost", "{count:,} jobs could no longer run", count=lost))
-        again = self._model.waits_again
+        again = self._waits_again
         row = effects(before, after, pd.Series(np.zeros(len(scored), np.int8)), again).iloc[0]
         notes = [note for note in self.score.notes if note.kind == "backlog_unexplained"]
         is_trusted, tables, worst = self.score.is_trusted and not notes, [], 1.0

@@ -1,6 +1,6 @@
 """The site as its files describe it, replayed. Nothing is fitted, so the log's own waits are a fair test of it."""
 
-from functools import cached_property
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from casestudies.simulators.site_rules import sites_jobs
 
 # In a short log one start that differs changes many later ones, so it is replayed several times.
 _JOBS_TO_REPLAY, _MOST_REPLAYS, _JITTER = 3000, 8, 0.02
+_MOST_JOBS_FOR_NOISE = 200_000
 _OF_REAL_NODES = ["nodes", "constraints", "exclusive"]
 
 
@@ -74,10 +75,16 @@ class ReplayedSite:
         waits, totals = zip(*(self._replay(site, round_ * count + number) for number in range(count)), strict=True)
         return Outcome(np.mean(waits, axis=0)[self._is_scored], pd.DataFrame(totals).mean().to_dict())
 
-    @cached_property
-    def waits_again(self) -> np.ndarray:
-        """On the unchanged site, with slightly other runtimes. They show the replay's own noise."""
-        return self.outcome(self.now, round_=1).waits
+    def waits_again(self, waits: np.ndarray) -> np.ndarray:
+        """The unchanged site's `waits`, with slightly other runtimes. They show the replay's own noise.
+
+        In a very long log the first jobs stand for all, so their differences are enlarged to give the same variance.
+        """
+        first = copy(self)
+        first.jobs, first._is_scored = self.jobs[:_MOST_JOBS_FOR_NOISE], self._is_scored[:_MOST_JOBS_FOR_NOISE]
+        again, drift = first.outcome(self.now, round_=1).waits, np.zeros(len(waits))
+        drift[: len(again)] = (again - waits[: len(again)]) * np.sqrt(len(self.jobs) / len(first.jobs))
+        return waits + drift
 
     def _replay(self, site: Scenario, number: int) -> Outcome:
         jobs = self.jobs
