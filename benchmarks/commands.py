@@ -1,6 +1,7 @@
 """Measure whole commands, with the memory of all their processes together."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -16,18 +17,6 @@ from casestudies import simulate
 from casestudies.commands.runner import STUDIES
 
 COMMAND = ["-m", "casestudies"]
-COMPILE_ALL = """
-import numpy as np
-from casestudies import read_log, simulate
-from casestudies.simulators import Simulation
-from casestudies.simulators.desktop import simulate_pool
-from casestudies.sites import newcastle_site
-jobs = read_log("KTH-SP2", cache=False)[:100]
-for policy in ("fcfs", "easy", "share-tree"):
-    simulate(jobs, policy)
-Simulation(jobs, "slurm").run().fair_shares()
-simulate_pool(newcastle_site(days=1).pool(np.random.default_rng(0)))
-"""
 FULL_SCC = """
 import numpy as np
 from casestudies.simulators.buy_in import simulate_nodes
@@ -36,8 +25,13 @@ simulate_nodes(*scc_site().draw(np.random.default_rng(0)))
 """
 
 
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(*arguments: str, **environment: str) -> dict[str, float]:
-    began, peak = time.perf_counter(), 0
+    began, cpu_before, peak = time.perf_counter(), children_cpu_seconds(), 0
     with tempfile.TemporaryFile() as log:
         process = psutil.Popen([sys.executable, *arguments], env=os.environ | environment, stdout=log, stderr=log)
         while process.poll() is None:
@@ -48,25 +42,31 @@ def measure(*arguments: str, **environment: str) -> dict[str, float]:
         if process.returncode:
             log.seek(0)
             sys.exit(log.read().decode()[-2000:])
-    return {"seconds": time.perf_counter() - began, "peak GB": peak / 1e9}
+    return {"seconds": time.perf_counter() - began, "CPU s": children_cpu_seconds() - cpu_before, "peak GB": peak / 1e9}
 
 
 def start() -> pd.DataFrame:
-    """Starting, with compiled code cached and not."""
+    """Starting, with compiled code cached and not: the median of three runs, and one of `compile`."""
     replay = [*COMMAND, "simulate", "KTH-SP2", "--policy", "easy", "--no-cache"]
-    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        rows = {
-            "--help": measure(*COMMAND, "--help"),
-            "simulate KTH-SP2, compiling first": measure(*replay, NUMBA_CACHE_DIR=one),
-            "simulate KTH-SP2, compiled": measure(*replay, NUMBA_CACHE_DIR=one),
-            "compiling everything": measure("-c", COMPILE_ALL, NUMBA_CACHE_DIR=other),
-        }
-    return pd.DataFrame(rows).T
+    commands = {
+        "--help": [*COMMAND, "--help"],
+        "importing pandas and numba": ["-c", "import pandas, numba"],
+        "simulate KTH-SP2, compiling first": replay,
+        "simulate KTH-SP2, compiled": replay,
+    }
+    rows = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            rows += [{"command": name, **measure(*words, NUMBA_CACHE_DIR=cache)} for name, words in commands.items()]
+    with tempfile.TemporaryDirectory() as cache:
+        rows.append({"command": "compile", **measure(*COMMAND, "compile", NUMBA_CACHE_DIR=cache)})
+    table = pd.DataFrame(rows).groupby("command", sort=False).median()
+    return table.assign(**{"times the import": table["CPU s"] / table["CPU s"]["importing pandas and numba"]})
 
 
 def runs() -> pd.DataFrame:
     """The large runs, with compiled code cached and the logs at hand."""
-    measure("-c", COMPILE_ALL)
+    measure(*COMMAND, "compile")
     with tempfile.TemporaryDirectory() as out:
         rows = {
             "the SCC's 17.4 million jobs, generated and simulated": measure("-c", FULL_SCC),
@@ -98,7 +98,7 @@ def what_if() -> pd.DataFrame:
 
 def studies() -> pd.DataFrame:
     """Each study alone at full size."""
-    measure("-c", COMPILE_ALL)
+    measure(*COMMAND, "compile")
     with tempfile.TemporaryDirectory() as out:
         return pd.DataFrame({s: measure(*COMMAND, "reproduce", s, "--strict", "--out", out) for s in STUDIES}).T
 

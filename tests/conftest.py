@@ -9,9 +9,11 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    is_large = item.get_closest_marker("compiled") or "shared" in item.fixturenames
+    """Uncompiled, leave out the large tests, and all seeds but the first two."""
+    seed = item.callspec.params.get("seed", 0) if hasattr(item, "callspec") else 0
+    is_large = item.get_closest_marker("compiled") or "shared" in item.fixturenames or seed not in (0, 1)
     if is_large and os.environ.get("NUMBA_DISABLE_JIT") == "1":
-        pytest.skip("too large to run uncompiled")
+        pytest.skip("too slow uncompiled")
 
 
 @pytest.fixture(autouse=True)

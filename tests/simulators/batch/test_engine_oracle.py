@@ -114,8 +114,9 @@ def random_case(seed, placement):
 
 
 @pytest.mark.parametrize(("policy", "placement"), CASES)
-def test_same_schedule_as_the_oracle(policy, placement):
-    for seed in range(12) if IS_COMPILED else (3, 6):
+def test_same_schedule_as_the_oracle(policy, placement, request):
+    one_seed = len(request.node.name) % 12  # So that the cases share the seeds among them.
+    for seed in range(12) if IS_COMPILED else [one_seed]:
         table, machine, office_hours = random_case(seed, placement)
         if isinstance(policy.backfilling, Replanning):
             table, machine = with_special_jobs(table, machine, seed)
@@ -158,7 +159,7 @@ def test_a_replay_leaves_the_given_table_as_it_was():
     assert jobs.attrs["skipped"] == {}
 
 
-@pytest.mark.parametrize("rule", [Easy(), Dynamic(50)])
+@pytest.mark.parametrize("rule", [Easy(), pytest.param(Dynamic(50), marks=pytest.mark.compiled)])
 def test_a_long_queue_is_searched_exactly(rule):
     """Narrow jobs are long, so frontiers are needed, and overflow. Under a rule in Python there are none."""
     rng = np.random.default_rng(0)
@@ -170,6 +171,8 @@ def test_a_long_queue_is_searched_exactly(rule):
     for moment in range(100, 800, 50):
         fast.run(until=moment)._state.queue.counts["dead_ends"] = 10**9  # Which a longer queue would reach by itself.
     assert fast.run(until=3000)._state.queue.counts["frontiers"]
+    if not IS_COMPILED:  # The indices have been checked, and the rest is slow.
+        return
     plain = Simulation(jobs, Policy(rule, lambda job, now: 0)).run(until=3000)
     assert not plain._state.queue.counts["frontiers"]
     assert fast.run(until=9000).schedule().start.equals(plain.run(until=9000).schedule().start)

@@ -60,6 +60,7 @@ def test_erlang_c(cores, load, policy):
     assert_within_noise(jobs.wait > 0, chance)
 
 
+@pytest.mark.compiled
 def test_pollaczek_khinchine_with_fixed_runtimes():
     jobs = poisson_jobs(300_000, 1, 0.6, 10_000, np.random.default_rng(0)).assign(runtime=10_000)
     assert_within_noise(simulate(jobs, "fcfs").wait, 0.6 * 10_000 / (2 * 0.4))

@@ -157,6 +157,7 @@ def test_an_unlimited_age_is_never_reached():
     assert read_slurm_settings(CASES / "infinite.conf")[0].priority.PriorityMaxAge > 100 * 365 * 24 * 60
 
 
+@pytest.mark.compiled
 def test_an_array_holds_only_twenty_reservations():
     jobs = read_log(CASES / "array_blocks_backfill.txt")
     assert simulate(jobs, "slurm", cores=12).set_index("job_id").wait["1200"] <= 30
