@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from itertools import groupby, product
+from collections.abc import Iterator
+from itertools import product
 
 from casestudies.errors import InputError
 
@@ -45,7 +45,7 @@ def _spans(ranges: str) -> Iterator[tuple[range, int]]:
 
 
 def _numbers(ranges: str) -> list[str]:
-    return [f"{number:0{digits}}" for span, digits in _spans(ranges) for number in span]
+    return [str(number).zfill(digits) for span, digits in _spans(ranges) for number in span]
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -63,12 +63,3 @@ def follows(name: str, previous: str) -> bool:
     """Whether a range can go on from the previous name to this one."""
     prefix, digits = split_host(previous)
     return bool(digits) and name == f"{prefix}{int(digits) + 1:0{len(digits)}}"
-
-
-def join_spans(spans: Iterable[tuple[str, str, str]]) -> str:
-    """The list of these (prefix, first digits, last digits)."""
-    items = []
-    for (prefix, is_numbered), group in groupby(spans, lambda span: (span[0], bool(span[1]))):
-        ranges = ",".join(first if first == last else f"{first}-{last}" for _, first, last in group)
-        items.append(f"{prefix}[{ranges}]" if is_numbered and not ranges.isdigit() else prefix + ranges)
-    return ",".join(items)

@@ -34,7 +34,7 @@ _NOT_RESTORED = {
     "LimitsState": {"user", "gpus", "kind", "is_exempt"},
     "MultifactorState": {"association", "constant", "billing"},
     "NodeEasyRule": {"hopefuls", "misfits"},
-    "NodePlanner": {"steps", "reserved", "not_now", "not_in_window", "no_room"},
+    "NodePlanner": {"steps", "reserved", "reserved_later", "not_now", "not_in_window", "no_room"},
     "NodeState": {"shape_of", "pieces", "releases", "stretches", "closing"},
     "PoolPlanner": {"plan"},
     "ReplanningRule": {"user", "on_demand", "preemptible", "plan"},

@@ -6,13 +6,11 @@ import re
 
 import pytest
 from helpers import assert_refused, run
-from hypothesis import given
-from hypothesis import strategies as st
 
 from casestudies import InputError, read_log, simulate
 from casestudies.base.notes import anonymous
 from casestudies.cluster import cluster_of
-from casestudies.cluster.hostlist import expand_hosts, join_spans, split_host
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.simulators import (
     Account,
     Cap,
@@ -110,12 +108,6 @@ def read(tmp_path):
 )
 def test_host_ranges(text, names):
     assert expand_hosts(text) == names.split()
-
-
-@given(st.sets(st.integers(0, 120), min_size=1), st.sampled_from(["n{}", "n{:03}"]))
-def test_joined_hosts_expand_to_themselves(numbers, pattern):
-    names = [pattern.format(number) for number in sorted(numbers)]
-    assert expand_hosts(join_spans((*split_host(name), split_host(name)[1]) for name in names)) == names
 
 
 @pytest.mark.parametrize("saved", [{}, {"encoding": "utf-16", "newline": "\r\n"}, {"encoding": "utf-8-sig"}])

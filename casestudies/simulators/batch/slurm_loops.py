@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from casestudies.base.clock import WEEK
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.loop import start
@@ -17,10 +18,13 @@ from casestudies.simulators.batch.plan import (
 from casestudies.simulators.batch.queue import Walk, first_job, next_fitting, next_job, put_in_order
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record, round_up
+from casestudies.simulators.sorted_list import length
 
 # For a user or an array: how many of its jobs that `cycle` has tested. An array's tasks that started don't count.
 TALLY = record("cycle tested is_rejected")
-CYCLES = record("number changes_seen tests_left planned looked_at")
+CYCLES = record("number changes_seen tests_left planned looked_at last_busy")
+# If nothing has run for this long, the waiting jobs need nodes that are down, and the timers rest until an event.
+_IDLE_SECONDS = 8 * WEEK
 
 
 class SlurmRule(NamedTuple):
@@ -53,7 +57,9 @@ class SlurmRule(NamedTuple):
                 self.cycles["changes_seen"] = clock["changes"]
                 _backfill_cycle(self, s)
                 hooks.open_partitions(s)
-        if _may_fit(self, s):  # Otherwise neither timer could start a job.
+        if length(s.ends) or clock["is_event"]:
+            self.cycles["last_busy"] = now
+        if _may_fit(self, s) and now < self.cycles["last_busy"] + _IDLE_SECONDS:  # Else no timer would start a job.
             clock["wake"] = min(clock["wake"], round_up(now + 1, self.sched_interval))
             if self.bf_interval > 0:
                 clock["wake"] = min(clock["wake"], round_up(now + 1, self.bf_interval))

@@ -322,3 +322,28 @@ def test_only_a_job_that_can_be_preempted_loses_its_recorded_lost_runs():
     columns = {"job_id": [1, 1, 2, 2], "queue": ["high", "high", "low", "low"], "status": ["requeued", "completed"] * 2}
     jobs = job_table({"submit": [0, 50, 0, 60], "runtime": [50, 10, 60, 20], "cores": 1, **columns})
     assert simulate(jobs, "easy", machine=cluster).runtime.tolist() == [50, 10, 20]
+
+
+def test_node_lists_are_written_as_slurm_writes_them():
+    cluster = Cluster([Nodes("a[8-11],a13,b[098-101],login,m1", 1)])
+    jobs = job_table({"submit": 0, "runtime": [9, 5, 9, 5, 9, 9], "cores": [1, 1, 7, 2, 1, 2]})
+    lists = simulate(jobs, "fcfs", machine=cluster).node_list.tolist()
+    assert lists == ["a8", "a9", "a[10-11,13],b[098-101]", "login,m1", "a9", "login,m1"]
+
+
+@pytest.mark.parametrize("rule", [Easy(), SlurmLoops(10)], ids=["easy", "slurm"])
+@pytest.mark.parametrize("unused", [60, 125, 251])
+def test_nodes_that_no_job_can_use_change_nothing(rule, unused):
+    """They move the others across the ends of the words in which sets of nodes are kept."""
+    jobs, machine = troubled(unused)
+    padded = replace(machine.cluster, nodes=[Nodes(f"A[1-{unused}]", 1), *NODES[:2], Nodes("c1", 1), NODES[2]])
+    plain = replace(padded, nodes=padded.nodes[1:])
+    ours, expected = (simulate(jobs, rule, machine=cluster)[["start", "node_list"]] for cluster in (padded, plain))
+    assert ours.to_numpy().tolist() == expected.to_numpy().tolist()
+
+
+def test_slurm_sleeps_through_an_outage_of_centuries():
+    end = 8000 * 365 * 86400
+    cluster = Cluster([Nodes("a1", 4), Nodes("b1", 4, features=["big"])], down=[Down("b1", 0, end)])
+    jobs = job_table({"submit": [0, 5], "runtime": 60, "cores": 1, "constraints": ["big", None]})
+    assert simulate(jobs, "slurm", machine=cluster).start.tolist() == [end, 30]

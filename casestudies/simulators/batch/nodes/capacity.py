@@ -107,9 +107,7 @@ def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCa
     commonest = [members & (kinds == np.bincount(kinds[members], minlength=1).argmax()) for members in demands.masks]
     usual = np.array(commonest, bool).reshape(-1, count)
     announced = sorted((span for span in cluster.down if span.announced), key=lambda span: span.start)
-    closing = np.zeros((len(announced) + 2, (count + 63) // 64), np.int64)
-    for row, span in enumerate(announced, 1):
-        closing[row] = as_set(np.bincount(cluster.rows_of(span.nodes), minlength=count) > 0)
+    closing = [as_set(np.bincount(cluster.rows_of(span.nodes), minlength=count) > 0) for span in announced]
     nodes = NodeState(
         sizes=demands.sizes,
         free=demands.sizes.copy(),
@@ -119,7 +117,7 @@ def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCa
         new_weight=as_set(np.diff(weight_rank, prepend=NONE) != 0),
         **{name: as_set(np.ones(count, bool)) for name in _SETS},
         closing_times=np.array([NONE, *(span.start for span in announced), NEVER]).reshape(-1, 1),
-        closing=closing,
+        closing=np.array([as_set(np.zeros(count, bool)), *closing]),
         partitions=as_set(demands.in_partition),
         masks=as_set(demands.masks),
         usual=as_set(usual),

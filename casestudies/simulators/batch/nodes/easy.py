@@ -223,7 +223,7 @@ def _set_aside(rule: NodeEasyRule, node: int, taken: int) -> None:
     if not has(rule.has_spare, node):
         put(rule.has_spare, node, True)
         then, row = nodes.sizes[node], nodes.offer_rows[node]
-        if has(nodes.singles, node):
+        if has(nodes.singles, node) and (row == NONE or nodes.releases.rows[row]["kind"] == NONE):
             then = nodes.free[node] if row == NONE else nodes.releases.free[row]
         for column in range(len(spare)):
             is_asked_for = column == GPUS or column == search["gpu_column"]

@@ -20,8 +20,9 @@ from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.lowering import move_rows
 
-# The columns of a step. The last two say whether any reservation begins at its time, and whether any ends.
-_TIME, _ROW, _BEGINS, _ENDS = range(4)
+# The columns of a step. `_BEGINS` says whether any reservation begins at its time. `_FREES_FOR` is a partition of which
+# that time frees a node, or else the complement (~) of one of which it frees none, or else NEVER.
+_TIME, _ROW, _BEGINS, _FREES_FOR = range(4)
 
 
 class NodePlanner(NamedTuple):
@@ -31,6 +32,8 @@ class NodePlanner(NamedTuple):
     steps: Integers  # From each time until the next, the nodes in that row of `reserved` are.
     step_count: Integers  # One number.
     reserved: Integers
+    reserved_later: Integers  # By the same rows: the nodes that are reserved then or at any later time.
+    last_begin: Integers  # One number: no reservation begins later.
     hopeful: Any  # Of the last job that fitted the plan: until when it needs nodes, and which jobs are too long for
     usable: Integers  # these, its nodes.
     not_now: Misfits
@@ -41,7 +44,8 @@ class NodePlanner(NamedTuple):
         now = s.clock["now"]
         self.steps[0, _TIME], self.steps[0, _ROW], self.step_count[0] = now - now % self.resolution_seconds, 0, 1
         for word in range(self.reserved.shape[1]):
-            self.reserved[0, word] = 0
+            self.reserved[0, word] = self.reserved_later[0, word] = 0
+        self.last_begin[0] = NONE
         self.not_now.round[0] += 1
         self.not_in_window.round[0] += 1
         self.no_room.round[0] += 1
@@ -66,6 +70,8 @@ class NodePlanner(NamedTuple):
         nodes, until, end = self.nodes, self.hopeful["until"], s.clock["now"] + planned_seconds(s, job) - 1
         if end >= self.hopeful["too_long"] or s.jobs[job]["start"] != NONE:
             return False
+        if is_misfit(self.no_room, nodes, s, job, NONE, until):
+            return False
         _copy(self.usable, nodes.allowed)
         _exclude_reserved(self, until, end)
         if not _meet(nodes.allowed, self.usable):
@@ -73,7 +79,10 @@ class NodePlanner(NamedTuple):
             return False
         allow(nodes, s, job, s.clock["now"])
         _exclude_reserved(self, until, end)
-        return earliest_fit(nodes, s, job, until) != NEVER
+        if earliest_fit(nodes, s, job, until) != NEVER:
+            return True
+        note_misfit(self.no_room, nodes, s, job, NONE, until)
+        return False
 
     def start_early(self, s: BatchState, job: int) -> None:
         allow(self.nodes, s, job, s.clock["now"])
@@ -128,6 +137,8 @@ def new_node_planner(capacity: NodeCapacity, window_seconds: int, resolution: in
         steps=np.zeros((steps, 4), np.int64),
         step_count=np.zeros(1, np.int64),
         reserved=np.zeros((steps, len(nodes.up)), np.int64),
+        reserved_later=np.zeros((steps, len(nodes.up)), np.int64),
+        last_begin=np.zeros(1, np.int64),
         hopeful=np.zeros((), record("until too_long")),
         usable=np.zeros_like(nodes.up),
         not_now=new_misfits(nodes),
@@ -140,6 +151,9 @@ def new_node_planner(capacity: NodeCapacity, window_seconds: int, resolution: in
 def _exclude_reserved(planner: NodePlanner, begin: int, last: int) -> None:
     """Disallow the nodes that are reserved at any second from `begin` to `last`."""
     steps, first = planner.steps, step_at(planner.steps, planner.step_count[0], begin)
+    if begin <= last and planner.last_begin[0] <= last:
+        disallow(planner.nodes, planner.reserved_later[steps[first, _ROW]])
+        return
     for step in range(max(first, 0), planner.step_count[0] if begin <= last else 0):
         if steps[step, _TIME] > last:
             break
@@ -150,14 +164,17 @@ def _exclude_reserved(planner: NodePlanner, begin: int, last: int) -> None:
 @kernel
 def _next_chance(planner: NodePlanner, s: BatchState, job: int, begin: int) -> int:
     """When the plan next frees a node of the job's partition, or NEVER if that is long after the job's end."""
-    nodes, steps = planner.nodes, planner.steps
-    partition, end = nodes.partitions[nodes.shapes[nodes.shape_of[job]]["partition"]], begin + planned_seconds(s, job)
-    for step in range(step_at(planner.steps, planner.step_count[0], begin), planner.step_count[0] - 1):
-        this, following, freed = planner.reserved[steps[step, _ROW]], planner.reserved[steps[step + 1, _ROW]], 0
-        for word in range(len(partition) if steps[step + 1, _ENDS] else 0):
-            freed |= this[word] & ~following[word] & partition[word]
-        if freed:
-            return steps[step + 1, _TIME]
+    nodes, steps, end = planner.nodes, planner.steps, begin + planned_seconds(s, job)
+    partition = nodes.shapes[nodes.shape_of[job]]["partition"]
+    for step in range(max(step_at(steps, planner.step_count[0], begin), 0), planner.step_count[0] - 1):
+        following = steps[step + 1]
+        if following[_FREES_FOR] != partition and following[_FREES_FOR] != ~partition:
+            before, after, freed = planner.reserved[steps[step, _ROW]], planner.reserved[following[_ROW]], 0
+            for word in range(len(before)):
+                freed |= before[word] & ~after[word] & nodes.partitions[partition, word]
+            following[_FREES_FOR] = partition if freed else ~partition
+        if following[_FREES_FOR] == partition:
+            return following[_TIME]
         if steps[step, _TIME] > end:
             break
     return NEVER
@@ -195,10 +212,15 @@ def _reserve(planner: NodePlanner, s: BatchState, begin: int, end: int) -> None:
     first = _split_at(planner, begin - begin % planner.resolution_seconds)
     after_window = s.clock["now"] + planner.window_seconds + 1
     last = _split_at(planner, min(round_up(end, planner.resolution_seconds), after_window))
-    steps[first, _BEGINS] = steps[last, _ENDS] = True
+    steps[first, _BEGINS] = True
+    for step in range(first, last + 1):
+        steps[step, _FREES_FOR] = NEVER
+    planner.last_begin[0] = max(planner.last_begin[0], steps[first, _TIME])
     for word in range(len(picked)):
-        for step in range(first, last if picked[word] else 0):
-            planner.reserved[steps[step, _ROW], word] |= picked[word]
+        for step in range(last if picked[word] else 0):
+            row = np.uint64(steps[step, _ROW])
+            planner.reserved[row, word] |= picked[word] if step >= first else 0
+            planner.reserved_later[row, word] |= picked[word]
     planner.not_in_window.round[0] += 1  # With other nodes allowed, running jobs fall into other batches.
 
 
@@ -209,8 +231,9 @@ def _split_at(planner: NodePlanner, time: int) -> int:
     if steps[step, _TIME] == time:
         return step
     move_rows(planner.reserved, steps[step, _ROW], count, 1)
+    move_rows(planner.reserved_later, steps[step, _ROW], count, 1)
     move_rows(steps, step + 1, step + 2, count - step - 1)
     steps[step + 1, _TIME], steps[step + 1, _ROW] = time, count
-    steps[step + 1, _BEGINS] = steps[step + 1, _ENDS] = False
+    steps[step + 1, _BEGINS] = False
     planner.step_count[0] += 1
     return step + 1

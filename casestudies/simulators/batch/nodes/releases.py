@@ -1,5 +1,7 @@
 """What the nodes would offer a job once others have ended, or have been pre-empted."""
 
+from typing import Any
+
 import numpy as np
 
 from casestudies.jobs.table import Integers
@@ -186,9 +188,11 @@ def _release_until(nodes: NodeState, first: int, time: int) -> tuple[int, int]:
 
 @kernel
 def _release_singles(nodes: NodeState, row: int, bits: int) -> None:
+    release = nodes.releases.rows[row]
     while bits:
-        node, bits = split_lowest(nodes.releases.rows[row]["word"], bits)
-        raise_offer(nodes, node, offer_of(nodes, node, nodes.releases.free[row]), row)
+        node, bits = split_lowest(release["word"], bits)
+        free = nodes.releases.free[row] if release["kind"] == NONE else nodes.sizes[node]
+        raise_offer(nodes, node, offer_of(nodes, node, free), row)
 
 
 @kernel
@@ -205,18 +209,26 @@ def _add_rows(nodes: NodeState, s: BatchState, running: int, time: int) -> None:
             if kind != NONE and count > first and rows[count - 1]["word"] == word and rows[count - 1]["kind"] == kind:
                 rows[count - 1]["bits"] |= bits
             else:
-                earlier, release, free = releases.last_row[node], rows[count], releases.free[count]
-                is_listed = earlier < count and rows[earlier]["word"] == word and rows[earlier]["bits"] == bits
-                before = releases.free[earlier] if is_listed else nodes.free[node]
-                for column in range(len(free)):
-                    free[column] = before[column]
-                add_piece(nodes, free, piece, nodes.shapes[nodes.shape_of[running]]["gpu_column"], 1)
+                release = rows[count]
                 release["job"], release["time"], release["next_time"] = running, time, NONE
-                release["word"], release["bits"], release["kind"], release["cores"] = word, bits, kind, free[CORES]
-                releases.last_row[node] = count
+                release["word"], release["bits"], release["kind"], release["cores"] = word, bits, kind, piece["cores"]
+                if kind == NONE:
+                    _add_share(nodes, count, node, piece, nodes.shapes[nodes.shape_of[running]]["gpu_column"])
                 count += 1
             node = following
     rows[count - 1]["next_time"], releases.listing["rows"] = NEVER, count
+
+
+@inlined
+def _add_share(nodes: NodeState, row: int, node: int, piece: Any, gpu_column: int) -> None:
+    """To what the node's last row left free, or else to what is free now."""
+    rows, free, earlier = nodes.releases.rows, nodes.releases.free[row], nodes.releases.last_row[node]
+    is_listed = earlier < row and rows[earlier]["word"] == node >> 6 and rows[earlier]["bits"] == rows[row]["bits"]
+    before = nodes.releases.free[earlier] if is_listed else nodes.free[node]
+    for column in range(len(free)):
+        free[column] = before[column]
+    add_piece(nodes, free, piece, gpu_column, 1)
+    rows[row]["cores"], nodes.releases.last_row[node] = free[CORES], row
 
 
 @kernel

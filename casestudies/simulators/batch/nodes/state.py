@@ -40,7 +40,7 @@ class Releases(NamedTuple):
 
     listing: Any
     rows: Any
-    free: Integers  # By row: each resource of its nodes, afterwards.
+    free: Integers  # By row of one node: each of its resources, afterwards.
     last_row: Integers  # By node.
 
 
@@ -55,8 +55,8 @@ class NodeState(NamedTuple):
     idle: Integers
     up: Integers
     open: Integers  # Up, and not closed for the rest of this pass.
-    closing_times: Integers  # A row for each announced downtime, in order, between one of NONE and one of NEVER,
-    closing: Integers  # and its nodes.
+    closing_times: Integers  # A row of NONE, one for each announced downtime in order, and one of NEVER;
+    closing: Integers  # and their nodes.
     partitions: Integers
     masks: Integers
     usual: Integers  # By mask: its nodes of the commonest kind,
@@ -119,8 +119,8 @@ def add_piece(nodes: NodeState, free: Integers, piece: Any, gpu_column: int, sig
 
 
 def as_set(is_member: np.ndarray) -> Integers:
-    """From flags by node, along the last axis."""
-    padded = np.pad(is_member, [*[(0, 0)] * (is_member.ndim - 1), (0, -is_member.shape[-1] % 64)])
+    """From flags by node, along the last axis. The processor takes four words at a time, so they come in fours."""
+    padded = np.pad(is_member, [*[(0, 0)] * (is_member.ndim - 1), (0, -is_member.shape[-1] % 256)])
     return np.ascontiguousarray(np.packbits(padded, axis=-1, bitorder="little")).view("<i8").astype(np.int64)
 
 

@@ -1,12 +1,15 @@
 """Where jobs ran and what is free, from the nodes' state."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from casestudies.cluster import Cluster
-from casestudies.cluster.hostlist import follows, join_spans, split_host
+from casestudies.cluster.hostlist import follows, split_host
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.nodes.capacity import NodeCapacity
 from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY
@@ -16,29 +19,34 @@ from casestudies.simulators.compiling import NONE
 def node_lists(capacity: NodeCapacity, cluster: Cluster, places: Integers) -> pd.Categorical:
     """For each place, or NONE, the names of its nodes as Slurm would print them."""
     names, has_run = cluster.names.tolist(), places != NONE
+    run, first, last = _spans(capacity.nodes.pieces, places[has_run], names)
     split = list(map(split_host, names))
-    # The last node of the range of names that each is in.
-    breaks = np.array(
-        [row for row in range(len(names)) if row + 1 == len(names) or not follows(names[row + 1], names[row])]
-    )
-    range_ends = breaks[np.searchsorted(breaks, np.arange(len(names)))].tolist()
-    pieces, begins = capacity.nodes.pieces[: capacity.nodes.pieces_used[0]], places[has_run]
-    firsts, lasts = pieces["first"], pieces["first"] + pieces["count"] - 1
-    ends = begins + pieces["pieces"][begins] - 1
-    codes, lists = firsts[begins], dict(zip(names, range(len(names)), strict=True))
-    wide = np.flatnonzero(lasts[ends] > firsts[begins])
-    for position, begin, end in zip(wide.tolist(), begins[wide].tolist(), ends[wide].tolist(), strict=True):
-        spans: list[list[int]] = []
-        for first, last in zip(firsts[begin : end + 1].tolist(), lasts[begin : end + 1].tolist(), strict=True):
-            if spans and spans[-1][1] + 1 == first and range_ends[first - 1] >= first:
-                first = spans.pop()[0]
-            while first <= last:
-                spans.append([first, min(last, range_ends[first])])
-                first = spans[-1][1] + 1
-        codes[position] = lists.setdefault(join_spans((*split[a], split[b][1]) for a, b in spans), len(lists))
-    all_codes = np.full(len(places), NONE)
-    all_codes[has_run] = codes
-    return pd.Categorical.from_codes(all_codes, pd.Index(list(lists), dtype="str")).remove_unused_categories()
+    # Neighbouring spans with one prefix share its brackets.
+    group = pd.factorize(pd.Series([f"{prefix} {bool(digits)}" for prefix, digits in split]))[0][first]
+    opens = (np.diff(run, prepend=NONE) != 0) | (np.diff(group, prepend=NONE) != 0)
+    closes, is_range = np.roll(opens, -1), first < last
+    is_alone = opens & closes & ~is_range
+    heads = [digits for _, digits in split] + [f"{prefix}[{digits}" for prefix, digits in split] + names
+    tails = [f"-{digits}{bracket}" for _, digits in split for bracket in ("", "]")] + ["", "]"]
+    head = pa.array(heads, pa.large_string()).take(first + len(names) * np.select([is_alone, opens], [2, 1]))
+    tail = pa.array(tails, pa.large_string()).take(2 * np.where(is_range, last, len(names)) + (closes & ~is_alone))
+    spans = pc.binary_join_element_wise(head, tail, pa.scalar("", head.type))
+    by_run = pa.LargeListArray.from_arrays(np.searchsorted(run, np.arange(has_run.sum() + 1)), spans)
+    lists, codes = pc.binary_join(by_run, pa.scalar(",", head.type)).dictionary_encode(), np.full(len(places), NONE)
+    codes[has_run] = lists.indices.to_numpy()
+    return pd.Categorical.from_codes(codes, pd.Index(lists.dictionary, dtype="str"))
+
+
+def _spans(pieces: np.ndarray, places: Integers, names: list[str]) -> tuple[Integers, Integers, Integers]:
+    """Each stretch of a run's nodes whose names count up: the run's position, and the first and last node."""
+    begins_range = np.array([True, *(not follows(name, previous) for previous, name in pairwise(names))])
+    range_of, bounds = begins_range.cumsum() - 1, np.flatnonzero(np.append(begins_range, True))
+    run, rows = _unrolled(places, pieces["pieces"][places])
+    first, last = pieces["first"][rows], pieces["first"][rows] + pieces["count"][rows] - 1
+    piece, part = _unrolled(range_of[first], range_of[last] - range_of[first] + 1)
+    run, first, last = run[piece], np.maximum(first[piece], bounds[part]), np.minimum(last[piece], bounds[part + 1] - 1)
+    is_new = (np.diff(run, prepend=NONE) != 0) | begins_range[first] | (first != np.roll(last, 1) + 1)
+    return run[is_new], first[is_new], last[np.roll(is_new, -1)]
 
 
 def placement_table(capacity: NodeCapacity, cluster: Cluster, job_ids: Any, runs: np.ndarray) -> pd.DataFrame:
