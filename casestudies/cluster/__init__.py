@@ -1,4 +1,4 @@
-"""The description of a machine by its nodes and partitions. See docs/nodes.md."""
+"""The description of a machine by its nodes and partitions. See docs/simulator.md."""
 
 import math
 from collections import Counter

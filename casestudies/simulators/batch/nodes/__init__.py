@@ -1,1 +1,1 @@
-"""The capacity of a cluster of nodes, and the rules that schedule on it. See docs/nodes.md."""
+"""The capacity of a cluster of nodes, and the rules that schedule on it. See docs/simulator.md."""
