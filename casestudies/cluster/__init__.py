@@ -199,6 +199,10 @@ class Cluster:
         return np.array([kind for _, kind in self._in_order])
 
     @cached_property
+    def _row_by_name(self) -> dict[str, int]:
+        return {name: row for row, (name, _) in enumerate(self._in_order)}
+
+    @cached_property
     def _rows_by_list(self) -> dict[str | None, np.ndarray]:
         return {None: np.arange(len(self.names))}
 
@@ -224,10 +228,11 @@ class Cluster:
     def rows_of(self, nodes: str | None) -> np.ndarray:
         """The positions in `names` of a list of nodes, or of all."""
         if nodes is not None and not (isinstance(nodes, str) and nodes in self._rows_by_list):
-            rows = self.names.get_indexer(wanted := expand_hosts(nodes))
-            if (rows < 0).any():
-                raise InputError(f"{nodes[:80]} names the node {wanted[rows.argmin()]}, which isn't defined")
-            self._rows_by_list[nodes] = np.unique(rows)
+            try:
+                rows = np.fromiter(map(self._row_by_name.__getitem__, expand_hosts(nodes)), np.int64)
+            except KeyError as error:
+                raise InputError(f"{nodes[:80]} names the node {error.args[0]}, which isn't defined") from None
+            self._rows_by_list[nodes] = np.flatnonzero(np.bincount(rows))
         return self._rows_by_list[nodes].copy()
 
     def capacity(self, nodes: str | None = None) -> dict[str, int | None]:

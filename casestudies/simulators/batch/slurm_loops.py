@@ -131,7 +131,7 @@ def _plan_ahead(rule: SlurmRule, s: BatchState, hopeful: int) -> None:
             if needed == cycle["planned"] < cycle["looked_at"] - 1:
                 _start_early(rule, s, hopeful)
                 return
-            next_check = cycle["planned"] * 5 // 4 + 1
+            next_check = cycle["planned"] * 5 // 4 + 1  # A check costs nearly as much as planning a job.
         job = rule.looked_at[cycle["planned"]]
         cycle["planned"] += 1
         array = rule.array[job] if s.jobs[job]["start"] == NONE else NONE

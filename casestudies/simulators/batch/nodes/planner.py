@@ -34,8 +34,8 @@ class NodePlanner(NamedTuple):
     reserved: Integers
     reserved_later: Integers  # By the same rows: the nodes that are reserved then or at any later time.
     last_begin: Integers  # One number: no reservation begins later.
-    hopeful: Any  # Of the last job that fitted the plan: until when it needs nodes, and which jobs are too long for
-    usable: Integers  # these, its nodes.
+    usable: Integers  # The nodes on which the last job that fitted the plan could start.
+    hopeful: Any  # It needs them `until` then, and no job that ends at `too_long` or later can be given one.
     not_now: Misfits
     not_in_window: Misfits
     no_room: Misfits  # Too few cores are unreserved and free by then. No later reservation or start can change that.
