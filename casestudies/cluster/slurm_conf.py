@@ -171,28 +171,38 @@ def preempt_mode(text: str, conf: SlurmConf) -> str:
 
 def conf_cluster(conf: SlurmConf) -> Cluster | None:
     """None if the file defines no node. Pre-emption by QOS is in Slurm's database, and is added from there."""
-    nodes = [_nodes(record) for record in conf.records["nodename"] if "FUTURE" not in record.get("state", "").upper()]
+    shared = conf.value("selecttypeparameters").lower()
+    counts_memory = "memory" in shared or not re.search(r"cr_(cpu|core|socket)\b", shared)
+    nodes = [
+        _nodes(record, counts_memory)
+        for record in conf.records["nodename"]
+        if "FUTURE" not in record.get("state", "").upper()
+    ]
     if not nodes:
         return None
     sets = {record["nodeset"]: _node_set(record, nodes) for record in conf.records["nodeset"]}
     unused = {name for record in conf.records["nodename"] for name in expand_hosts(record["nodename"])}
     unused -= {name for like in nodes for name in expand_hosts(like.names)}
     expiry = re.search(r"cred_expire=([0-9]{1,9})", conf.value("authinfo"))
-    shared = conf.value("selecttypeparameters").lower()
     partitions = [_partition(record, conf, sets, unused) for record in conf.records["partitionname"]]
     default = [partition for partition in partitions if partition.default][-1:]
     return Cluster(
         nodes,
         [replace(partition, default=partition in default) for partition in partitions],
         requeue_seconds=1 + (int(expiry[1]) if expiry else _CREDENTIAL_SECONDS),
-        counts_memory="memory" in shared or not re.search(r"cr_(cpu|core|socket)\b", shared),
+        counts_memory=counts_memory,
     )
 
 
-def out_of_service(conf: SlurmConf) -> set[str]:
-    """The nodes that are set down or drained."""
+def out_of_service(conf: SlurmConf, cluster: Cluster) -> set[str]:
+    """The nodes that are set down or drained, or whose partitions all are."""
     lists = [own["nodename"] for own in conf.records["nodename"] if re.search("(?i)down|drain|fail", _state(own))]
-    return set(expand_hosts(",".join(lists + [record["downnodes"] for record in conf.records["downnodes"]])))
+    lists += [record["downnodes"] for record in conf.records["downnodes"]]
+    closed = [
+        own["partitionname"] for own in conf.records["partitionname"] if own.get("state", "up").lower() not in _YES
+    ]
+    is_open = [partition.name not in closed for partition in cluster.partitions] or [True]
+    return {*expand_hosts(",".join(lists)), *cluster.names[~cluster.members[is_open].any(axis=0)]}
 
 
 def _state(record: Record) -> str:
@@ -217,7 +227,7 @@ def node_cores(record: Record) -> int:
     return cpus - whole_number("CoreSpecCount", record.get("corespeccount", "0")) * max(cpus // (sockets * cores), 1)
 
 
-def _nodes(record: Record) -> Nodes:
+def _nodes(record: Record, counts_memory: bool) -> Nodes:
     gpus, shards = dict[str, int](), 0
     for resource in re.sub(r"\(.*?\)", "", record.get("gres", "").lower()).split(","):
         name, *parts = resource.removeprefix("gres/").split(":")
@@ -228,7 +238,7 @@ def _nodes(record: Record) -> Nodes:
         elif name in ("shard", "mps"):
             shards = max(shards, count)
     memory = whole_number("RealMemory", record.get("realmemory", "1"))
-    memory -= whole_number("MemSpecLimit", record.get("memspeclimit", "0"))
+    memory -= whole_number("MemSpecLimit", record.get("memspeclimit", "0")) if counts_memory else 0
     return Nodes(
         record["nodename"],
         node_cores(record),

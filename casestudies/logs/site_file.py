@@ -184,7 +184,8 @@ def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
 
 def _in_service(cluster: Cluster, jobs: pd.DataFrame, slurm: SlurmFiles) -> Cluster:
     """A node that is set down is no capacity, unless the log has a job on it."""
-    if not (down := out_of_service(slurm.conf)) or (lists := labels(jobs, "node_list").categories).empty:
+    down = out_of_service(slurm.conf, cluster).intersection(cluster.names[cluster.members.any(axis=0)])
+    if not down or (lists := labels(jobs, "node_list").categories).empty:
         return cluster
     down -= {name for text in lists for name in expand_hosts(text)}
     is_up = ~cluster.names.isin(down)

@@ -90,8 +90,8 @@ def sites_jobs(jobs: pd.DataFrame, rules: object, cluster: Cluster | None) -> pd
     if "memory_mb" in jobs and not cluster.counts_memory:
         # Slurm then records all the memory of its partition's first node for a job that asked for none.
         first = np.array([cluster.nodes[kind].memory_mb or 1 for kind in cluster.kinds[cluster.members.argmax(axis=1)]])
-        whole = first[partition_rows(jobs, cluster)] * whole_numbers(jobs, "nodes", missing=1)
-        jobs = jobs.assign(memory_mb=jobs.memory_mb.mask(whole_numbers(jobs, "memory_mb", missing=0) == whole))
+        count, rest = np.divmod(whole_numbers(jobs, "memory_mb", missing=0), first[partition_rows(jobs, cluster)])
+        jobs = jobs.assign(memory_mb=jobs.memory_mb.mask((rest == 0) & (count <= whole_numbers(jobs, "nodes", 1))))
     return _made_to_fit(jobs, cluster)
 
 

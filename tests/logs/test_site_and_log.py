@@ -45,11 +45,12 @@ def read(tmp_path):
         ("Procs=16 CpuSpecList=0-2,9 Weight=INFINITE", 12),
         ("CPUs=1k\nNodeName=n2 CPUs=4 State=DOWN", 1024),
         ("CPUs=8 State=DRAIN\nNodeName=n2 CPUs=4\nNodeName=n3 CPUs=2\nDownNodes=n3", 12),
+        ("CPUs=8\nNodeName=n2 CPUs=4\nPartitionName=main Nodes=n1\nPartitionName=off Nodes=n2 State=INACTIVE", 8),
         ("CPUAlloc=0 CPUTot=8 Partitions=main\n   Reason=it is #1 [root]\n\nNodeName=login CPUTot=4", 8),
     ],
 )
 def test_the_cores_that_jobs_can_use(line, cores, read):
-    partition = "" if "CPUTot" in line else "PartitionName=main Nodes=ALL"
+    partition = "" if "Partition" in line else "PartitionName=main Nodes=ALL"
     assert read(f"NodeName=n1 {line}\n{partition}").attrs["cores"] == cores
 
 
@@ -83,7 +84,7 @@ def test_the_files_that_a_faulty_slurm_conf_includes_are_known(tmp_path):
 def test_the_first_limit_of_its_kind_applies(partition_qos, job_qos, at_once, read):
     jobs = [job(n, "cpu=2,mem=1000M,node=1", start=600 * n) for n in range(8)]
     qos = f"Name|Flags|MaxJobsPU|MaxTRESPU\npart|{partition_qos}\nnormal|{job_qos}"
-    log = read(CONF.rstrip() + " QOS=Part", *jobs, qos=qos, assoc="Account|User|MaxJobs\nlab|ada|2")
+    log = read(CONF.rstrip() + " QOS=Part", *jobs, qos=qos, assoc="Account|User|MaxJobs\nlab||2\nlab|ada|")
     assert (simulate(log, "slurm").wait == 0).sum() == at_once
 
 

@@ -33,6 +33,7 @@ _COLUMNS = {
 _OVERRIDES = {"seconds": "partitiontimelimit", "nodes": "partitionmaxnodes"}
 
 _Limit = tuple[str, str, str]  # What shares it, its amount by Cap's name, and any type of GPU.
+_MAX_JOBS = ("association", "jobs", "")
 
 
 def account_tree(database: Database) -> list[Account | User]:
@@ -63,6 +64,17 @@ class SlurmLimits:
             (row["account"], row.get("user"), row.get("partition")): _limits(row, {}) for row in database.associations
         }
         self._parents = {row["account"]: row.get("parentname") for row in database.associations if "user" not in row}
+        for (account, user, _), limits in self._of_association.items():
+            for above in self._above(account) if user else ():
+                if _MAX_JOBS in above:
+                    limits.setdefault(_MAX_JOBS, above[_MAX_JOBS])
+
+    def _above(self, account: str) -> list[dict[_Limit, int]]:
+        """The limits of the account, and of each one above it."""
+        names: list[str | None] = [account]
+        while (parent := self._parents.get(names[-1] or "")) not in names:
+            names.append(parent)
+        return [self._of_association.get((name or ROOT, None, None), {}) for name in names]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SlurmLimits) and vars(self) == vars(other)
@@ -116,10 +128,7 @@ class SlurmLimits:
             order.reverse()
         chain = [self._of_qos.get(name, {}) for name in order]
         chain += [self._of_association.get((account, user, where), {}) for where in (partition, None)]
-        above: list[str | None] = [account]
-        while (parent := self._parents.get(above[-1] or "")) not in above:
-            above.append(parent)
-        chain += [self._of_association.get((name or ROOT, None, None), {}) for name in above]
+        chain += self._above(account)
         most: dict[str, int] = {}
         for (_, amount, kind), value in {key: n for limits in chain[::-1] for key, n in limits.items()}.items():
             if kind in ("", gpu):
@@ -128,7 +137,7 @@ class SlurmLimits:
 
 
 def _shared(limits: dict[_Limit, int]) -> list[tuple[_Limit, int]]:
-    """Of an account. Its other limits show in each of its users' rows."""
+    """Of an account. Its other limits hold for each of its users."""
     return [(limit, most) for limit, most in limits.items() if limit[0] == "all"]
 
 
