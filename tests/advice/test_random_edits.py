@@ -56,7 +56,7 @@ EDITS = [
     ("PartitionName=gpu", "PartitionName=gpu{}", "gpu"),
     ("Hidden=NO", "AllowAccounts=big", "small"),
     ("Hidden=NO", "AllowGroups=lab{}", "admitted"),
-    ("Hidden=NO", "DenyQos=Normal", "normal"),
+    ("Hidden=NO", "DenyQos=Normal", "DenyQos"),
     ("Hidden=NO", "QOS=limit{}", "limit"),
     ("Hidden=NO", "OverSubscribe=EXCLUSIVE", None),
     ("Hidden=NO", "OverSubscribe=FORCE:1{}", "OverSubscribe"),

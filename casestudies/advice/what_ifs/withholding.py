@@ -57,6 +57,9 @@ def unseen_edits(jobs: pd.DataFrame, now: Cluster, changed: Cluster, sees_gpus: 
             "the jobs of {names} would no longer be exclusive, and the log has only the whole nodes that they got"
         )
         yield Note("unseen", template, names=some(shared))
+    gates = [[(own.qos, own.denied_qos) for own in (home, after.get(home.name, home))] for home in used]
+    if "qos" not in jobs and any(old != new for old, new in gates):
+        yield words("AllowQos or DenyQos would change, and the log has no QOS")
     defaults = [[own.name for own in cluster.partitions if own.default] for cluster in (now, changed)]
     if all(defaults) and defaults[0][0] != defaults[1][0]:
         yield Note("unseen", "the log can't show which jobs would follow Default to {name}", name=defaults[1][0])
