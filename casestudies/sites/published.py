@@ -23,7 +23,7 @@ class Check(Struct, forbid_unknown_fields=True):
     quantity: _Text
     test: Literal["value", "range", "effect", "positive", "at most", "above", "below"]
     published: _Published | None = None
-    tolerance: _Tolerance = 0
+    tolerance: _Tolerance | Annotated[list[_Tolerance], Meta(min_length=2, max_length=2)] = 0  # Or below, and above.
     no_effect: _Number = 0  # For an effect: 1 if it is a ratio.
     margin: Annotated[float, Meta(gt=0)] = 1  # For a bound: how far past it the fit aims.
     by_construction: list[str] = []
@@ -46,8 +46,8 @@ class Check(Struct, forbid_unknown_fields=True):
     @property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest value in range."""
-        published = np.atleast_1d(self.published or 0)
-        low, high = np.round([published.min() - self.tolerance, published.max() + self.tolerance], 9).tolist()
+        published, (below, above) = np.atleast_1d(self.published or 0), np.broadcast_to(self.tolerance, 2)
+        low, high = np.round([published.min() - below, published.max() + above], 9).tolist()
         one_sided = {
             "above": (np.nextafter(high, np.inf), np.inf),
             "at most": (-np.inf, high),

@@ -20,6 +20,7 @@ from casestudies.sites.scc.measures import measure_period, observe_weeks
 from casestudies.sites.scc.site import scc_site
 from casestudies.sites.trestles.site import trestles_site
 from casestudies.sites.trestles.year import measure_year, measure_years
+from casestudies.sites.wrapping.poster import measure_poster
 from casestudies.sites.wrapping.site import observe_waits, wrapping_site
 
 
@@ -93,7 +94,15 @@ MODELS = {
         fit_steps=[FitStep(measure_pool, sizes={"generations": 3, "population": 4, "first_step": 0.008})],
         dropped_inputs=["weekly_spread"],
     ),
-    "wrapping": Model(wrapping_site, observe_waits, _RACE | {"waves": 4, "finalists": 100}),
+    "wrapping": Model(
+        wrapping_site,
+        observe_waits,
+        _RACE | {"waves": 4, "finalists": 100},
+        fit_steps=[
+            FitStep(measure_poster, ["replay", "lumi"], {"generations": 2, "population": 4, "first_step": 0.01})
+        ],
+        dropped_inputs=["poster_moments"],
+    ),
 }
 
 

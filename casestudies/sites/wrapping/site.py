@@ -12,13 +12,14 @@ from casestudies.errors import require_positive, require_whole
 from casestudies.estimators import utilization
 from casestudies.jobs.table import job_table
 from casestudies.simulators import Account, Cluster, Multifactor, Nodes, Partition, Policy, SlurmLoops, User, simulate
+from casestudies.simulators.trials import Trials
 from casestudies.sites.parameters import machine_parameters, with_changes
 from casestudies.workloads.batches import BatchMix
 from casestudies.workloads.workflows import Workflow
 
 
 def wrapping_site(machine: str = "curie", **changes: Any) -> "WrappingSite":
-    """One of curie and lumi. Keywords replace parameters of data/sites/wrapping.toml."""
+    """One of curie, lumi and replay. Keywords replace parameters of data/sites/wrapping.toml."""
     return WrappingSite(*machine_parameters("wrapping", machine, changes))
 
 
@@ -54,6 +55,21 @@ class WrappingSite:
         cores = max(1, round(require_whole("task_cores", p["task_cores"]) * (machine_cores or self.cores) / self.cores))
         request = round(p.get("task_overestimate", 0) * p["task_seconds"]) or p["task_request_seconds"]
         return Workflow.grid(chains, length, cores, p["task_seconds"], request)
+
+    def on_whole_nodes(self, log: pd.DataFrame) -> pd.DataFrame:
+        """A log's jobs with their cores counted in nodes, which is all that matters where nodes are allocated whole."""
+        nodes = -(-log.cores // require_whole("log_node_cores", self.parameters["log_node_cores"]))
+        return job_table(
+            log[["submit", "runtime", "requested_time", "user", "group"]].assign(cores=nodes), cores=self.cores
+        )
+
+    def schedule(self, jobs: pd.DataFrame, policy: Policy | None = None) -> pd.DataFrame:
+        return simulate(jobs, policy or self.policy(), machine=self.cluster)
+
+    def trials(self, jobs: pd.DataFrame, policy: Policy | None = None) -> Trials:
+        return Trials(
+            jobs, policy or self.policy(), most_tasks=self.parameters["horizontal_tasks"], cluster=self.cluster
+        )
 
     def workload(self, rng: np.random.Generator) -> pd.DataFrame:
         """Curie's stand-in: jobs that arrive for `days`, more of them by day than at night."""
@@ -125,4 +141,4 @@ def describe_background(site: WrappingSite, schedule: pd.DataFrame) -> dict[str,
 
 
 def observe_waits(site: WrappingSite, rng: np.random.Generator) -> dict[str, float]:
-    return describe_background(site, simulate(site.workload(rng), site.policy(), machine=site.cluster))
+    return describe_background(site, site.schedule(site.workload(rng)))
