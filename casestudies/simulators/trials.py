@@ -19,6 +19,7 @@ from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.policy import Policy, as_policy
 from casestudies.simulators.batch.queue import POINTS, TIERS
 from casestudies.simulators.batch.simulation import Simulation
+from casestudies.simulators.batch.slurm_loops import SlurmRule
 from casestudies.simulators.batch.usage import refresh
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import accounts_of
@@ -27,7 +28,7 @@ from casestudies.workloads.workflows import Task, Workflow
 FairShare = float | Literal["worst", "best"]
 
 _PASSES_PER_LOOK = 25
-_GUEST = "(trial)"
+GUEST = "(trial)"  # The user who submits the workflows, and their account.
 # Every array of every part is restored after a trial. These are left out only to save time: they are as long as the
 # log, and are constant, or scratch space within a pass, or a list that only grows and whose length is kept elsewhere.
 _NOT_RESTORED = {
@@ -101,17 +102,22 @@ class Trials:
         self._moment = require_whole("the moment", moment, minimum=self._moment or 0)
         if moment < self._replay.first_submit:
             raise InputError(f"the moment {moment} is before the log's first job, at {self._replay.first_submit}")
+        self._replay.set_backfilling(True)
         while self._go_on(moment):
             pass
         self._replay.save(moment)
         self._choices = self._usage_choices()
         return self
 
-    def submit(self, workflow: Workflow, fair_share: FairShare = "best") -> Outcome:
-        """Give the user the past usage that brings its fair share nearest to this one, and submit every task."""
+    def submit(self, workflow: Workflow, fair_share: FairShare = "best", *, backfills: bool = True) -> Outcome:
+        """Give the user the past usage that brings its fair share nearest to this one, and submit every task.
+
+        Without `backfills`, Slurm's backfilling loop is off for the length of this trial.
+        """
         if self._moment is None:
             raise InputError("call move_to(moment) before the first trial")
         try:
+            self._replay.set_backfilling(backfills)
             reachable, usages = self._choices
             reached = self._replay.set_usage(usages[np.abs(reachable - _as_number(fair_share)).argmin()])
             tasks = self._replay.submit(workflow.tasks)
@@ -197,7 +203,7 @@ class _Rehearsal(Simulation):
         for_each_job = [s.jobs, s.queue.neighbours]
         self._untouched = [(as_bytes(array), as_bytes(array).copy()) for array in for_each_job if len(array)]
         self._fixed_terms: dict[tuple[Task, ...], tuple[np.ndarray, np.ndarray]] = {}
-        self.first_submit = self._reached
+        self.first_submit, self._all_rules = self._reached, self._rules
 
     @property
     def waiting_jobs(self) -> int:
@@ -212,6 +218,14 @@ class _Rehearsal(Simulation):
     def guest(self) -> int:
         """Its row there."""
         return self._priority.association[self._first]
+
+    def set_backfilling(self, is_on: bool) -> None:
+        if is_on != (self._rules is self._all_rules):
+            loops, *planners = self._all_rules
+            if not isinstance(loops, SlurmRule):
+                raise InputError("only the backfilling of SlurmLoops can be switched off")
+            self._rules = self._all_rules if is_on else [loops._replace(bf_interval=-1), *planners]
+            self._joined = None
 
     def make_passes(self, until: int, passes: int) -> bool:
         """Make up to so many passes, and say whether more may be due before `until`."""
@@ -305,7 +319,7 @@ def _arrays_of(part: Any) -> Iterator[np.ndarray]:
 def _with_spare_rows(jobs: pd.DataFrame, count: int) -> pd.DataFrame:
     if jobs.empty:
         raise InputError("trials need a log with at least one job")
-    spare = {"job_id": [f"{_GUEST}{row}" for row in range(count)]}
-    owners = dict.fromkeys(["user", str(accounts_of(jobs).name)], _GUEST)
+    spare = {"job_id": [f"{GUEST}{row}" for row in range(count)]}
+    owners = dict.fromkeys(["user", str(accounts_of(jobs).name)], GUEST)
     rows = pd.DataFrame(spare).assign(submit=jobs.submit.max(), runtime=1, cores=1, **owners)
     return job_table(pd.concat([jobs.drop(columns=OUTCOME_COLUMNS, errors="ignore"), rows]))

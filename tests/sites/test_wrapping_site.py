@@ -1,14 +1,17 @@
 """The background of the wrapping study, and the numbers that it is fitted to."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from casestudies import read_log
+from casestudies import job_table, read_log
 from casestudies.base.clock import WEEK
 from casestudies.estimators import utilization
 from casestudies.sites import wrapping_site
 from casestudies.sites.published import published_descriptions
+from casestudies.sites.wrapping import poster
 from casestudies.sites.wrapping.site import wait_statistics
+from casestudies.workloads import Workflow
 
 SMALL = {"nodes": 64, "cores_per_node": 1, "max_job_nodes": 4, "days": 35, "most_batch_hours": 2}
 
@@ -35,3 +38,56 @@ def test_some_users_always_ask_for_the_limit():
     jobs = wrapping_site(**SMALL, limit_request_share=0.5).workload(np.random.default_rng(0))
     always = (jobs.requested_time == 86400).groupby(jobs.user).all()
     assert always.mean() == pytest.approx(0.5, abs=0.1)
+
+
+def small_replay(seed):
+    site = wrapping_site("replay", nodes=40, task_cores=2, task_seconds=600)
+    log = wrapping_site(nodes=40, max_job_nodes=16, days=4, load=0.9).workload(np.random.default_rng(seed))
+    return site, site.on_whole_nodes(log.assign(cores=log.cores - 3))
+
+
+def test_the_states_are_what_a_count_of_the_jobs_gives():
+    site, jobs = small_replay(0)
+    schedule, rng = site.schedule(jobs), np.random.default_rng(0)
+    states = poster.machine_states(schedule, rng)
+    chosen = poster.congested(site, states, 12, rng)
+    assert chosen.moment.is_monotonic_increasing
+    assert len(chosen) == 12
+    assert (chosen.free < 30).all()
+    for moment, free, waiting in pd.concat([chosen, states[::997]]).itertuples(index=False):
+        assert free == 40 - schedule.cores[(schedule.start < moment) & (schedule.end >= moment)].sum()
+        assert waiting == schedule.cores[(schedule.submit < moment) & (schedule.start >= moment)].sum()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_saving_is_the_difference_of_two_whole_replays(seed):
+    site, jobs = small_replay(seed)
+    site, rng = site.changed(PriorityWeightFairshare=0), np.random.default_rng(0)
+    moments = poster.congested(site, poster.machine_states(site.schedule(jobs), rng), 4, rng).moment
+    table = poster.poster_trials(site, jobs, moments, ["best"]).query("workflow != 'no backfilling'")
+    for row in table.itertuples():
+        plain = site.workflow(*poster.SHAPES[row.workflow])
+        together = (
+            job_table(pd.concat([jobs, flow.jobs(row.moment, prefix="w")]))
+            for flow in (plain, plain.wrap(row.workflow))
+        )
+        unwrapped, wrapped = (site.schedule(both).end[len(jobs) :].max() for both in together)
+        assert row.saving == unwrapped - wrapped
+    assert table.saving.any()
+
+
+def test_a_trial_without_backfilling_waits_its_turn_and_leaves_it_on():
+    jobs = job_table({"submit": [0, 1], "runtime": 1000, "cores": [3, 4]})
+    trials, task = (
+        wrapping_site("replay", nodes=4, PriorityWeightFairshare=0).trials(jobs),
+        Workflow.grid(1, 1, 1, 60, 60),
+    )
+    trials.move_to(10)
+    assert [trials.submit(task, backfills=is_on).starts[0] for is_on in (True, False, True)] == [30, 2000, 30]
+
+
+def test_a_posters_extremes_come_from_its_own_moments():
+    moments = np.arange(12)
+    chain = pd.DataFrame({"moment": moments, "workflow": "vertical", "runtime": 200, "saving": moments})
+    wide = chain.assign(workflow="horizontal", saving=-100 * moments)
+    assert poster.extremes(pd.concat([chain, wide], ignore_index=True)).to_numpy().tolist() == [[5, 5], [5.5, 5.5]]
