@@ -19,7 +19,7 @@ SHARES: list[FairShare] = ["worst", 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, "best"]
 SHAPES = {"vertical": (1, 7), "horizontal": (15, 1)}  # Chains, and tasks in each.
 # The poster doesn't say how often it submitted each workflow. Its extremes grow with that, so no fit could find it.
 POSTER_MOMENTS = 6
-_LOOKS = 20_000
+_LOOKS = 10_000
 _SEARCH_POSTERS = 8
 
 
