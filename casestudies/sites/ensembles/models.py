@@ -99,7 +99,7 @@ MODELS = {
         observe_waits,
         _RACE | {"waves": 4, "finalists": 100},
         fit_steps=[
-            FitStep(measure_poster, ["replay", "lumi"], {"generations": 2, "population": 4, "first_step": 0.01})
+            FitStep(measure_poster, ["replay", "lumi"], {"generations": 2, "population": 4, "first_step": 0.002})
         ],
         dropped_inputs=["poster_moments"],
     ),
