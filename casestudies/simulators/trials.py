@@ -73,7 +73,7 @@ class Trials:
     A trial goes on from the saved state only until its last task starts, and then restores only what it changed.
     `most_tasks` is the room kept for a workflow. `effort` counts the scheduler's work, in units of roughly a
     microsecond, so that a limit on it stops at the same place on every computer. The machine is a pool of `cores`,
-    unless it is a `cluster`.
+    unless it is a `cluster`. There the workflows go to `partition`, or else to the default one.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class Trials:
         most_effort: float = math.inf,
         *,
         cluster: Cluster | None = None,
+        partition: str | None = None,
     ) -> None:
         policy = as_policy(policy)
         if not isinstance(policy.priority, Multifactor):
@@ -93,7 +94,7 @@ class Trials:
         if "on_demand" in jobs:
             raise InputError("trials can't undo pre-emption; drop the column on_demand")
         machine = cluster or Machine(machine_cores(jobs, cores))
-        self._replay = _Rehearsal(jobs, policy, machine, require_whole("most_tasks", most_tasks))
+        self._replay = _Rehearsal(jobs, policy, machine, require_whole("most_tasks", most_tasks), partition)
         self._moment: int | None = None
         self.effort, self._most_effort = 0.0, most_effort
 
@@ -184,10 +185,13 @@ class _Rehearsal(Simulation):
     Of the loop's state, only what a short stretch can change is restored, so a trial's cost hardly grows with the log.
     """
 
-    def __init__(self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int) -> None:
+    def __init__(
+        self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int, partition: str | None
+    ) -> None:
         if policy._has_python:
             raise InputError("trials can't undo what a scheduler or predictor in Python has learnt")
-        super().__init__(_with_spare_rows(jobs, spare_rows), policy, machine)
+        self._named = dict.fromkeys(["partition", "queue"], partition) if partition else {}
+        super().__init__(_with_spare_rows(jobs, spare_rows, self._named), policy, machine)
         s, self._first = self._state, len(self._jobs) - spare_rows
         self._linked = s.followers
         self._state = s._replace(
@@ -297,7 +301,7 @@ class _Rehearsal(Simulation):
         return records
 
     def _checked_terms(self, cores: Integers, request: Integers) -> tuple[np.ndarray, np.ndarray]:
-        guests = job_table({"submit": 0, "runtime": request, "requested_time": request, "cores": cores})
+        guests = job_table({"submit": 0, "runtime": request, "requested_time": request, "cores": cores} | self._named)
         for reason, rows in (
             unplaceable(guests, cores, request, self._machine) | self.policy.limits._refusals(guests, cores, request)
         ).items():
@@ -316,10 +320,13 @@ def _arrays_of(part: Any) -> Iterator[np.ndarray]:
             yield value
 
 
-def _with_spare_rows(jobs: pd.DataFrame, count: int) -> pd.DataFrame:
+def _with_spare_rows(jobs: pd.DataFrame, count: int, named: dict[str, str]) -> pd.DataFrame:
     if jobs.empty:
         raise InputError("trials need a log with at least one job")
     spare = {"job_id": [f"{GUEST}{row}" for row in range(count)]}
     owners = dict.fromkeys(["user", str(accounts_of(jobs).name)], GUEST)
     rows = pd.DataFrame(spare).assign(submit=jobs.submit.max(), runtime=1, cores=1, **owners)
+    rows = rows.assign(
+        **{column: name for column, name in named.items() if column in jobs and jobs[column].notna().any()}
+    )
     return job_table(pd.concat([jobs.drop(columns=OUTCOME_COLUMNS, errors="ignore"), rows]))

@@ -137,3 +137,27 @@ def test_the_generated_queues_offer_what_their_file_says():
 def test_mistakes_are_named(mistake, cause):
     with pytest.raises(InputError, match=cause):
         mistake()
+
+
+def test_advice_uses_the_described_nodes_and_their_busiest_partition(tmp_path):
+    """A stream of one-core jobs keeps both whole nodes of `long` taken. A pool would have 22 of its 24 cores free."""
+    (tmp_path / "slurm.conf").write_text(
+        "SelectType=select/linear\nPriorityType=priority/multifactor\nPriorityWeightFairshare=1000\n"
+        "NodeName=n[1-3] CPUs=8\nPartitionName=test Nodes=n1 Default=YES\n"
+        "PartitionName=long Nodes=n[2-3] MaxTime=120 AllowAccounts=other\n"
+    )
+    (tmp_path / "site.toml").write_text('slurm_conf = "slurm.conf"')
+    rows = [f"{number // 2 * HOUR},3300,3600,1,other,other,long" for number in range(80)]
+    (tmp_path / "jobs.csv").write_text("\n".join(["submit,runtime,requested_time,cores,user,account,partition", *rows]))
+    log = read_log(tmp_path / "jobs.csv", site=tmp_path / "site.toml")
+
+    def advice(jobs, *shape):
+        return wrapping_advice(jobs, Workflow.grid(*shape, 600, 600), "worst", moments=20)
+
+    on_nodes = advice(log, 1, 4, 2)
+    assert on_nodes.advice.item() == "wrap"
+    assert "The workflow goes to long, which does the most work." in on_nodes.attrs["notes"]
+    assert advice(read_log(tmp_path / "jobs.csv", cores=24), 1, 4, 2).unwrapped_minutes.item() == 0
+    assert advice(log, 1, 13, 2).advice.item() == "over the time limit"
+    assert advice(log, 3, 1, 8).advice.item() == "wider than the machine"
+    assert advice(log, 2, 1, 8).moments.item() == 20  # Two whole nodes.

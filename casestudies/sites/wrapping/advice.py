@@ -1,12 +1,14 @@
 """Whether to wrap a workflow, from trials of it in a log."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from casestudies.base.clock import DAY, HOUR
 from casestudies.base.notes import Note
+from casestudies.cluster import Partition, partition_names
 from casestudies.cluster.site import site_of
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.estimators.intervals import block_interval
@@ -14,7 +16,8 @@ from casestudies.jobs.schema import LINK_COLUMNS
 from casestudies.jobs.table import checked_jobs, machine_cores
 from casestudies.metadata import Metadata
 from casestudies.simulators import Multifactor, Policy, SubmitOrder
-from casestudies.simulators.batch.policy import as_policy
+from casestudies.simulators.batch.policy import NAMED_POLICIES, as_policy
+from casestudies.simulators.site_rules import sites_jobs, sites_nodes
 from casestudies.simulators.slurm.settings import site_slurm
 from casestudies.simulators.trials import FairShare, OutOfEffort, Trials, submission_moments
 from casestudies.sites.wrapping.site import wrapping_site
@@ -25,6 +28,7 @@ _MOST_JOBS = 400_000
 # (Share of the jobs, share of the moments, share of the effort). A later attempt is made if the one before runs out.
 _ATTEMPTS = [(1, 1, 0.6), (1 / 4, 1 / 2, 0.25), (1 / 32, 1 / 5, 0.15)]
 _EFFORT_PER_SECOND = 1e6
+_COST_OF_NODES = 2
 
 
 def wrapping_advice(
@@ -37,28 +41,44 @@ def wrapping_advice(
     seed: int = 0,
     budget_seconds: float = 8,
 ) -> pd.DataFrame:
-    """A row for each wrapper that changes the workflow, best first. docs/wrapping.md defines the columns.
+    """A row for each wrapper that changes the workflow, best first. docs/slurm.md defines the columns.
 
-    The scheduler is `policy`, or else that of the site's slurm.conf, or else the one that the study assumes. If the
-    trials would take more than about `budget_seconds`, fewer are made, on the last jobs; `attrs["notes"]` says so.
+    The machine is the site's nodes, or else a pool of cores. The scheduler is `policy`, or else that of the site's
+    slurm.conf, or else the one that the study assumes. If the trials would take more than about `budget_seconds`, fewer
+    are made, on the last jobs; `attrs["notes"]` says so.
     """
     jobs = checked_jobs(jobs)
-    cores, (policy, notes) = machine_cores(jobs), _scheduler(jobs, policy)
+    cluster, notes = sites_nodes(jobs, NAMED_POLICIES["slurm"])
+    policy, assumed = _scheduler(jobs, policy, on_nodes=cluster is not None)
+    notes += assumed
+    partition, cores = busiest_partition(jobs)
+    if partition.name:
+        notes.append(
+            Note("submitted_to", "The workflow goes to {name}, which does the most work.", name=partition.name)
+        )
+    jobs = sites_jobs(jobs, policy, cluster)
     require_whole("moments", moments, minimum=2)
-    effort = require_positive("budget_seconds", budget_seconds) * _EFFORT_PER_SECOND
+    effort = (
+        require_positive("budget_seconds", budget_seconds) * _EFFORT_PER_SECOND / (_COST_OF_NODES if cluster else 1)
+    )
     wrapped: dict[Workflow, str] = {}
     for kind in WRAPPERS:
         if len((candidate := workflow.wrap(kind)).tasks) < len(workflow.tasks):
             wrapped.setdefault(candidate, kind)
     if not wrapped:
         raise InputError("no wrapper changes this workflow")
-    fitting = {kind: w for w, kind in wrapped.items() if max(task.cores for task in w.tasks) <= cores}
+    if reason := _refusal(workflow, partition, cores):
+        raise InputError(f"a task of this workflow is {reason}")
+    refusals = {kind: _refusal(candidate, partition, cores) for candidate, kind in wrapped.items()}
+    fitting = {kind: candidate for candidate, kind in wrapped.items() if not refusals[kind]}
+    # The new user belongs to no account or group, so no partition may keep it out.
+    place: dict[str, Any] = {"cluster": cluster.opened(), "partition": partition.name} if cluster else {}
 
     runs = None
     for job_share, moment_share, effort_share in _ATTEMPTS:
         recent = _last_jobs(jobs, int(np.ceil(job_share * min(len(jobs), _MOST_JOBS))))
         times = submission_moments(recent, max(2, int(moment_share * moments)), np.random.default_rng(seed))
-        trials = Trials(recent, policy, cores, len(workflow.tasks), effort_share * effort)
+        trials = Trials(recent, policy, cores, len(workflow.tasks), effort_share * effort, **place)
         try:
             runs = trials.queue_times({"unwrapped": workflow} | fitting, [fair_share], times)
         except OutOfEffort:
@@ -69,13 +89,30 @@ def wrapping_advice(
             notes.append(Note("last_jobs_only", template, count=len(recent), days=days))
         break
 
-    table = pd.DataFrame([_row(candidate, kind, runs, kind in fitting) for candidate, kind in wrapped.items()])
+    table = pd.DataFrame([_row(candidate, kind, runs, refusals[kind]) for candidate, kind in wrapped.items()])
     table = table.sort_values("mean", ascending=False, kind="stable", ignore_index=True)
     Metadata(table).notes = notes
     return table
 
 
-def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None) -> tuple[Policy, list[Note]]:
+def busiest_partition(jobs: pd.DataFrame) -> tuple[Partition, int]:
+    """The described partition that does the most work, or else one without a name or a limit; and its cores."""
+    cluster = site_of(jobs).cluster
+    if not (cluster and cluster.partitions):
+        return Partition(""), cluster.cores if cluster else machine_cores(jobs)
+    work = np.bincount(partition_names(jobs, cluster).codes, jobs.cores * jobs.runtime.astype(float))
+    partition = cluster.partitions[work.argmax()]
+    return partition, cluster.capacity(partition.nodes)["cores"] or 0
+
+
+def _refusal(workflow: Workflow, partition: Partition, cores: int) -> str:
+    if max(task.cores for task in workflow.tasks) > cores:
+        return "wider than the machine"
+    is_too_long = max(task.requested_time for task in workflow.tasks) > (partition.max_seconds or np.inf)
+    return "over the time limit" if is_too_long else ""
+
+
+def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None, on_nodes: bool) -> tuple[Policy, list[Note]]:
     notes = []
     if policy is None and Metadata(jobs).slurm_conf is None:
         policy = wrapping_site(cores_per_node=Metadata(jobs).node_slots or 1).policy()
@@ -84,7 +121,7 @@ def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None) -> tuple[Policy,
         )
         notes = [Note("assumed_weights", template)]
     elif policy is None or policy == "slurm":
-        policy, notes = site_slurm(site_of(jobs))
+        policy, notes = site_slurm(site_of(jobs), on_nodes=on_nodes)
     policy = as_policy(policy)
     # Without weights, the multifactor priority is the order of submission.
     return replace(policy, priority=Multifactor()) if policy.priority == SubmitOrder() else policy, notes
@@ -99,11 +136,11 @@ def _last_jobs(jobs: pd.DataFrame, count: int) -> pd.DataFrame:
     return jobs.take(rows).drop(columns=[*LINK_COLUMNS, "think_time"], errors="ignore")
 
 
-def _row(wrapped: Workflow, kind: str, runs: pd.DataFrame | None, fits: bool) -> dict[str, object]:
+def _row(wrapped: Workflow, kind: str, runs: pd.DataFrame | None, refusal: str) -> dict[str, object]:
     row = {"wrapper": kind, "jobs": len(wrapped.tasks), "idle_core_hours": wrapped.idle_core_seconds / HOUR}
     row |= {"moments": 0} | dict.fromkeys(["fair_share", "unwrapped_minutes", "mean", "low", "high"], np.nan)
-    if runs is None or not fits:
-        return row | {"advice": "too congested to tell" if fits else "wider than the machine"}
+    if runs is None or refusal:
+        return row | {"advice": refusal or "too congested to tell"}
     saving = block_interval(runs.unwrapped - runs[kind], min(_BLOCKS, len(runs)))
     row |= {"moments": len(runs), "fair_share": runs.reached.mean(), "unwrapped_minutes": runs.unwrapped.mean()}
     advice = "wrap" if saving.low > 0 else "don't wrap" if saving.high < 0 else "no clear difference"

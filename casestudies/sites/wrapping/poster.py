@@ -59,7 +59,7 @@ def savings(
     moment: int,
     backfills: bool = True,
 ) -> list[dict[str, Any]]:
-    """A row for each pair of submissions, with the seconds that wrapping saves. Each workflow comes with its wrapper."""
+    """A row for each pair of submissions, with the seconds that wrapping saves. A workflow comes with its wrapper."""
     trials.move_to(int(moment))
     rows = []
     for name, (workflow, wrapper) in workflows.items():
