@@ -14,7 +14,6 @@ LIMITS = {
     "chains": 1000,
     "count": 100_000_000,
     "days": 3660,
-    "extension_moments": 10_000,
     "generated_moments": 10_000,
     "jobs_in_flight": 10_000,
     "length": 1000,

@@ -97,3 +97,12 @@ def assert_refused(result, cause):
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
     assert result.stdout == ""
+
+
+def assert_same_numbers(ours, committed, ignore=(), names=None):
+    """The CSV files of these `names`, or else all that are committed."""
+    paths = [committed / name for name in names] if names else sorted(committed.glob("*.csv"))
+    assert paths
+    for path in paths:
+        new, old = (pd.read_csv(file).drop(columns=list(ignore), errors="ignore") for file in (ours / path.name, path))
+        pd.testing.assert_frame_equal(new, old, atol=2e-4, obj=path.name)

@@ -12,7 +12,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, SAMPLE, assert_refused, run, write_busy_log
+from helpers import ROOT, SAMPLE, assert_refused, assert_same_numbers, run, write_busy_log
 
 from casestudies.commands.runner import STUDIES
 
@@ -25,14 +25,6 @@ def scorecard(folder):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def assert_same_numbers(ours, committed, ignore=()):
-    paths = sorted(committed.glob("*.csv"))
-    assert paths
-    for path in paths:
-        new, old = (pd.read_csv(file).drop(columns=list(ignore), errors="ignore") for file in (ours / path.name, path))
-        pd.testing.assert_frame_equal(new, old, atol=2e-4, obj=path.name)
 
 
 @pytest.mark.slow
@@ -81,13 +73,11 @@ def test_bad_input_leaves_earlier_outputs_whole(arguments, cause, earlier_output
     assert_refused(run("reproduce", "nas", "--out", earlier_outputs, *arguments), cause)
 
 
-@pytest.mark.parametrize(
-    "studies", [pytest.param(["trestles"], marks=pytest.mark.slow), pytest.param(STUDIES, marks=pytest.mark.full)]
-)
-def test_a_full_run_gives_the_committed_numbers(studies, real_logs, shared, tmp_path):
-    result = run("reproduce", *studies, "--strict", "--offline", "--out", tmp_path)
+@pytest.mark.full
+def test_a_full_run_gives_the_committed_numbers(real_logs, shared, tmp_path):
+    result = run("reproduce", "--strict", "--offline", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
-    for study in studies:
+    for study in STUDIES:
         assert_same_numbers(tmp_path / study, FIGURES / study)
         if (stored := ROOT / "data" / "stored" / study).exists():
             assert_same_numbers(tmp_path / study / "real_logs", stored)
@@ -96,8 +86,8 @@ def test_a_full_run_gives_the_committed_numbers(studies, real_logs, shared, tmp_
     assert not scorecard(tmp_path).stored.any()
     assert "not run" not in set(scorecard(tmp_path)["size"])
     ours, committed = (pd.read_csv(folder / "claims.csv") for folder in (tmp_path, FIGURES))
-    assert ours.to_csv(index=False) == committed[committed.study.isin(studies)].to_csv(index=False)
-    subprocess.run([sys.executable, shared / "coverage", "--figures", tmp_path, *studies], check=True)
+    assert ours.to_csv(index=False) == committed.to_csv(index=False)
+    subprocess.run([sys.executable, shared / "coverage", "--figures", tmp_path], check=True)
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def overflowing(page, folder, notebook):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in CLASSES if name not in ("scc", "wrapping")])
+@pytest.mark.parametrize("name", CLASSES)
 def test_every_slide_fits_the_screen(name, page, tmp_path):
     assert overflowing(page, tmp_path, ROOT / "notebooks" / f"{name}.ipynb") == []
     assert page.eval_on_selector_all("img", "all => all.length && all.every(e => e.naturalWidth && e.height > 100)")

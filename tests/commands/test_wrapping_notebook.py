@@ -1,29 +1,31 @@
-"""The wrapping notebook without CEA-Curie."""
+"""The wrapping notebooks without CEA-Curie."""
 
 import pandas as pd
 import pytest
-from helpers import run, write_busy_log
+from helpers import ROOT, assert_same_numbers, run, write_busy_log
 
 pytestmark = pytest.mark.slow
 
 
-def test_offline_it_runs_on_a_generated_background_and_says_so(tmp_path):
-    result = run("reproduce", "wrapping", "--quick", "--offline", cwd=tmp_path)
+def test_offline_the_lecture_draws_the_stored_trials_and_says_so(tmp_path):
+    result = run("reproduce", "wrapping", "--papers-only", "--offline", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
-    made = tmp_path / "build" / "wrapping"
-    for name in ("fig3_horizontal", "fig4_vertical", "backfill_ablation", "combined", "advice_map", "real_log_savings"):
-        assert set(pd.read_csv(made / f"{name}.csv").source) == {"site model"}
+    made, names = tmp_path / "wrapping", ["numbers.csv", "fig3_horizontal.csv", "fig4_vertical.csv"]
+    assert_same_numbers(made, ROOT / "figures" / "wrapping", ["source"], names)
+    assert set(pd.read_csv(made / "fig4_vertical.csv").source) == {"stored"}
     card = pd.read_csv(made / "scorecard.csv")
-    assert card.evidence.value_counts().to_dict() == {"ensemble": 9}
+    assert card.check[~card.stored].tolist() == ["static_fair_share"]
 
 
-def test_the_readers_own_logs_and_workflow(tmp_path):
+def test_the_readers_own_log_and_workflow_with_generated_jobs_for_curie(tmp_path):
     write_busy_log(tmp_path / "$a$.swf", days=10, count=500)
-    write_busy_log(tmp_path / "b.swf", days=10, count=500, seed=1)
-    settings = ["logs=$a$.swf,b.swf", "chains=9", "length=1", "task_cores=4", "fair_share=1"]
-    result = run("reproduce", "wrapping", "--quick", *(word for s in settings for word in ("-p", s)), cwd=tmp_path)
+    settings = ["logs=$a$.swf", "chains=9", "length=1", "task_cores=4", "fair_share=1"]
+    options = [word for setting in settings for word in ("-p", setting)]
+    result = run("reproduce", "wrapping", "--quick", "--offline", *options, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
     made = tmp_path / "build" / "wrapping"
-    assert pd.read_csv(made / "real_log_savings.csv").log.unique().tolist() == ["$a$.swf", "b.swf"]
     assert pd.read_csv(made / "advice.csv").advice.tolist() == ["wider than the machine"]
+    for name in ("fig3_horizontal", "fig4_vertical", "backfill_ablation", "when_it_helps", "high_share_conditions"):
+        assert set(pd.read_csv(made / f"{name}.csv").source) == {"site model"}
+    assert pd.read_csv(made / "numbers.csv").dropna(subset="ours").number.tolist() == ["static_fair_share"]
