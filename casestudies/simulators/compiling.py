@@ -40,9 +40,6 @@ def inlined(function: _Function) -> _Function:
     return kernel(function)
 
 
-merged = inlined
-
-
 class Bound:
     """A state as kernels see it. It keeps the arrays alive, and must be made anew if one of them moves."""
 

@@ -17,7 +17,7 @@ from casestudies.simulators.batch.plan import (
 )
 from casestudies.simulators.batch.queue import job_in, next_waiting
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, merged, record
+from casestudies.simulators.compiling import NEVER, NONE, inlined, record
 
 
 class ConservativeRule(NamedTuple):
@@ -61,7 +61,7 @@ def new_conservative(job_count: int) -> ConservativeRule:
     return ConservativeRule(new_plan(job_count), np.full(job_count, NEVER), flags)
 
 
-@merged
+@inlined
 def _reserve_earliest(rule: ConservativeRule, s: BatchState, job: int) -> None:
     record, seconds, held_from = s.jobs[job], planned_seconds(s, job), rule.promises[job]
     begin = earliest_start(rule.plan, record["width"], seconds, held_from)

@@ -9,7 +9,7 @@ from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.loop import start, start_in_order
 from casestudies.simulators.batch.queue import job_in, keep_frontiers_if_worthwhile, next_fitting
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, merged
+from casestudies.simulators.compiling import NEVER, NONE, inlined
 
 IN_QUEUE_ORDER, SHORTEST_FIRST, BY_KEY = range(3)
 
@@ -33,7 +33,7 @@ class EasyRule(NamedTuple):
             self.latest_starts[job] = NONE  # If it is killed, it gets a new one.
 
 
-@merged
+@inlined
 def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
     blocked, now, slot = job_in(s, blocked_slot), s.clock["now"], blocked_slot
     needs_latest = len(rule.latest_starts) > 0 and rule.latest_starts[blocked] == NONE

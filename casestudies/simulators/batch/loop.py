@@ -3,7 +3,7 @@
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.queue import dequeue, enqueue, job_in, next_waiting, put_in_order
 from casestudies.simulators.batch.state import ENDED, OUTLIVED, QUEUED, BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.sorted_list import drop_smallest, insert, length, remove, smallest_job, smallest_key
 
 REACHED, PAUSED, ASKS_PYTHON = range(3)
@@ -41,7 +41,7 @@ def advance(s: BatchState, until: int) -> int:
             return ASKS_PYTHON
 
 
-@merged
+@inlined
 def _end_runs(s: BatchState) -> None:
     clock = s.clock
     while smallest_key(s.ends) == clock["now"]:
@@ -59,7 +59,7 @@ def _end_runs(s: BatchState) -> None:
         tell_python(s, OUTLIVED, job)
 
 
-@merged
+@inlined
 def _admit_arrivals(s: BatchState) -> None:
     clock = s.clock
     while True:

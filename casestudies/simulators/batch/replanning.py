@@ -19,7 +19,7 @@ from casestudies.simulators.batch.plan import (
 )
 from casestudies.simulators.batch.queue import job_in, next_fitting, next_waiting, rebuild
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record, round_up
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.replay_rules import owner_rows
 from casestudies.simulators.sorted_list import length
 
@@ -87,7 +87,7 @@ def new_replanning(setting: Setting, cycle_seconds: int) -> ReplanningRule:
     )
 
 
-@merged
+@inlined
 def _backfill(rule: ReplanningRule, s: BatchState) -> None:
     """Give each job, in priority order, its earliest start, and start those for which that is now.
 
@@ -129,7 +129,7 @@ def _reserve(plan: CorePlan, s: BatchState, job: int) -> int:
     return begin
 
 
-@merged
+@inlined
 def _start_in_reservations(rule: ReplanningRule, s: BatchState) -> None:
     now = s.clock["now"]
     for index in range(len(rule.bookings)):
@@ -156,7 +156,7 @@ def _next_for_standing(rule: ReplanningRule, s: BatchState, slot: int) -> int:
     return next_fitting(s, slot, min(rule.counts["standing_free"], rule.standing_widest), rule.standing_longest, 0)
 
 
-@merged
+@inlined
 def _start_in_standing(rule: ReplanningRule, s: BatchState) -> None:
     slot = _next_for_standing(rule, s, 0)
     while slot != NONE:
@@ -168,7 +168,7 @@ def _start_in_standing(rule: ReplanningRule, s: BatchState) -> None:
         slot = _next_for_standing(rule, s, slot + 1)
 
 
-@merged
+@inlined
 def _start_on_demand(rule: ReplanningRule, s: BatchState) -> None:
     slot = NONE
     while rule.counts["on_demand_waiting"]:

@@ -17,7 +17,7 @@ from casestudies.simulators.batch.plan import (
 )
 from casestudies.simulators.batch.queue import Walk, first_job, next_fitting, next_job, put_in_order
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record, round_up
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.sorted_list import length
 
 # For a user or an array: how many of its jobs that `cycle` has tested. An array's tasks that started don't count.
@@ -70,7 +70,7 @@ def _may_fit(rule: SlurmRule, s: BatchState) -> bool:
     return next_fitting(s, 0, NEVER - 1 if rule.preempts else s.clock["free"], NEVER, 0) != NONE
 
 
-@merged
+@inlined
 def _main_loop(rule: SlurmRule, s: BatchState, depth: int) -> None:
     """In strict order: a blocked job closes its partition's nodes to all behind it."""
     job = first_job(rule.walk, s) if depth else NONE
@@ -86,7 +86,7 @@ def _main_loop(rule: SlurmRule, s: BatchState, depth: int) -> None:
     hooks.open_partitions(s)
 
 
-@merged
+@inlined
 def _backfill_cycle(rule: SlurmRule, s: BatchState) -> None:
     """Plan afresh, in priority order, but only as far as the last job that might start."""
     cycle, has_tasks = rule.cycles, False

@@ -18,7 +18,7 @@ from casestudies.simulators.buy_in.nodes import (
 )
 from casestudies.simulators.buy_in.share_tree import advance_usage, change_running, change_waiting, prioritize
 from casestudies.simulators.buy_in.state import BUY_IN, PUBLIC, SHARED, DispatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.sorted_list import drop_smallest, insert, smallest_job, smallest_key
 
 
@@ -94,7 +94,7 @@ def _admit(s: DispatchState, job: int) -> None:
     mark_for_review(s, line["project"])
 
 
-@merged
+@inlined
 def _complete(s: DispatchState, job: int) -> None:
     vacate(s, s.line_of[job], s.queue_class[job], s.first_node[job])
     _account_for(s, job, -1)
@@ -111,7 +111,7 @@ def _account_for(s: DispatchState, job: int, sign: int) -> None:
     mark_for_review(s, line["project"])
 
 
-@merged
+@inlined
 def _round(s: DispatchState) -> None:
     """Start the best head that has room until none has. Room only shrinks, so this equals one pass over all jobs."""
     settle_public_queues(s)
@@ -142,7 +142,7 @@ def _keep_those_with_room(s: DispatchState, lines: Integers, count: int) -> int:
     return kept
 
 
-@merged
+@inlined
 def _start_head(s: DispatchState, index: int) -> None:
     v, line = s.variables, s.lines[index]
     job = line["head"]

@@ -1,6 +1,6 @@
 """The event loop. Within one second: the kinds of event in their order, then jobs start, then sleep is planned."""
 
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.desktop.state import (
     ABANDONED,
     ASLEEP,
@@ -64,7 +64,7 @@ def advance(s: DesktopState) -> int:
     return PAUSED
 
 
-@merged
+@inlined
 def _handle(s: DesktopState, kind: int, subject: int) -> None:
     v = s.variables
     if kind == TIMER:
@@ -88,7 +88,7 @@ def _handle(s: DesktopState, kind: int, subject: int) -> None:
             _open(s, subject)
 
 
-@merged
+@inlined
 def _log_in(s: DesktopState, login: int) -> None:
     v, wanted = s.variables, s.wanted[login]
     s.is_bad_choice[login] = s.states[wanted] == JOB and _free_seats(s, s.computers[wanted]["cluster"]) > 0
@@ -100,7 +100,7 @@ def _log_in(s: DesktopState, login: int) -> None:
     _enter(s, seat, USER, v["period_seconds"])
 
 
-@merged
+@inlined
 def _log_out(s: DesktopState, login: int) -> None:
     seat = int(s.seats[login])
     if s.computers[seat]["reboots_at_logout"]:
@@ -109,7 +109,7 @@ def _log_out(s: DesktopState, login: int) -> None:
         _enter(s, seat, IDLE, s.variables["period_seconds"])
 
 
-@merged
+@inlined
 def _terminate(s: DesktopState, number: int) -> None:
     v, job = s.variables, s.jobs[number]
     computer = job["computer"]
@@ -120,7 +120,7 @@ def _terminate(s: DesktopState, number: int) -> None:
         job["outcome"], job["left"] = TERMINATED, v["now"]
 
 
-@merged
+@inlined
 def _open(s: DesktopState, opening: int) -> None:
     v, cluster = s.variables, s.clusters[s.openings[opening, 0]]
     cluster["closes"] = s.openings[opening, 1]
@@ -130,7 +130,7 @@ def _open(s: DesktopState, opening: int) -> None:
                 _enter(s, computer, IDLE, v["period_seconds"])
 
 
-@merged
+@inlined
 def _reboot_or_defer(s: DesktopState, kind: int, subject: int) -> None:
     now, computer = s.variables["now"], subject % len(s.computers)
     record = s.computers[computer]
@@ -140,7 +140,7 @@ def _reboot_or_defer(s: DesktopState, kind: int, subject: int) -> None:
         _reboot(s, computer)
 
 
-@merged
+@inlined
 def _close_accounts(s: DesktopState) -> None:
     v = s.variables
     v["now"] = v["period_seconds"]
@@ -151,7 +151,7 @@ def _close_accounts(s: DesktopState) -> None:
         _enter(s, computer, ASLEEP, v["period_seconds"])
 
 
-@merged
+@inlined
 def _plan_sleep(s: DesktopState) -> None:
     """Set the timers of the computers that fell idle in this second and got no job."""
     v = s.variables
@@ -168,7 +168,7 @@ def _plan_sleep(s: DesktopState) -> None:
     v["fallen_idle"] = 0
 
 
-@merged
+@inlined
 def _choose_seat(s: DesktopState, login: int) -> int:
     v, wanted = s.variables, s.wanted[login]
     state = s.states[wanted]
@@ -200,7 +200,7 @@ def _free_seats(s: DesktopState, cluster: int) -> int:
     return seats - s.counts[USER, cluster] - s.counts[JOB, cluster]
 
 
-@merged
+@inlined
 def _match_jobs(s: DesktopState) -> None:
     """HTCondor's part: the oldest waiting job goes to a random idle computer, or else wakes one if it may."""
     v, total = s.variables, len(s.clusters)
@@ -219,7 +219,7 @@ def _match_jobs(s: DesktopState) -> None:
         _start(s, job, _nth_between(s, s.clusters[cluster]["first"], n, state, state))
 
 
-@merged
+@inlined
 def _work_overtime(s: DesktopState) -> None:
     """In a closed cluster, a computer that was working goes on to the jobs from before closing. Others switch off."""
     v = s.variables

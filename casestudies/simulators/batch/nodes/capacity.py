@@ -36,7 +36,7 @@ from casestudies.simulators.batch.nodes.state import (
     split_lowest,
 )
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.replay_rules import distinct_rows
 from casestudies.simulators.sorted_list import insert, length
 
@@ -156,7 +156,7 @@ def place_on_allowed(nodes: NodeState, s: BatchState, job: int) -> int:
     return nodes.pieces_used[0]
 
 
-@merged
+@inlined
 def _choose_victims(nodes: NodeState, s: BatchState, job: int) -> None:
     """As Slurm does: remove the least important until the job fits, then try again with those on its nodes first."""
     victims, count = nodes.victims, 0
@@ -200,7 +200,7 @@ def evict(nodes: NodeState, s: BatchState) -> None:
         _preempt(nodes, s, nodes.victims[position])
 
 
-@merged
+@inlined
 def _preempt(nodes: NodeState, s: BatchState, job: int) -> None:
     if nodes.preempt_classes[nodes.shapes[nodes.shape_of[job]]["preempt_class"], 0] == CANCEL:
         finish(s, job)
@@ -211,7 +211,7 @@ def _preempt(nodes: NodeState, s: BatchState, job: int) -> None:
     insert(s.released, s.clock["now"] + nodes.requeue_seconds, job)
 
 
-@merged
+@inlined
 def _write_pieces(nodes: NodeState, s: BatchState, job: int) -> None:
     shape, cores, first_row = nodes.shapes[nodes.shape_of[job]], s.jobs[job]["cores"], nodes.pieces_used[0]
     piece, placed = nodes.pieces[first_row], 0

@@ -35,7 +35,7 @@ from casestudies.simulators.batch.nodes.state import (
 )
 from casestudies.simulators.batch.queue import Walk, first_job, new_walk, next_job
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, merged, record
+from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record
 from casestudies.simulators.lowering import count_bits
 
 _STARTED, _NO_ROOM, _WOULD_DELAY = range(3)
@@ -110,7 +110,7 @@ def new_easy_on_nodes(
     )
 
 
-@merged
+@inlined
 def _could_ever_start(nodes: NodeState, s: BatchState, job: int) -> bool:
     """On the nodes that are up. A job that couldn't is passed over, and blocks nobody."""
     mask, missing = nodes.masks[nodes.shapes[nodes.shape_of[job]]["mask"]], 0
@@ -121,7 +121,7 @@ def _could_ever_start(nodes: NodeState, s: BatchState, job: int) -> bool:
     return missing == 0 or earliest_fit(nodes, s, job, NEVER) != NEVER
 
 
-@merged
+@inlined
 def _keep(rule: NodeEasyRule, s: BatchState, job: int, count: int) -> int:
     hole = count
     while hole and _key(rule, s, job) > _key(rule, s, rule.hopefuls[hole - 1]):
@@ -161,7 +161,7 @@ def _try(rule: NodeEasyRule, s: BatchState, job: int, starts: bool) -> int:
     return _STARTED
 
 
-@merged
+@inlined
 def _place_beside_reservations(rule: NodeEasyRule, s: BatchState, job: int) -> int:
     nodes, withheld = rule.nodes, rule.withheld
     allow(nodes, s, job, s.clock["now"])
@@ -183,7 +183,7 @@ def _place_beside_reservations(rule: NodeEasyRule, s: BatchState, job: int) -> i
     return nodes.pieces_used[0]
 
 
-@merged
+@inlined
 def _reserve_next(rule: NodeEasyRule, s: BatchState) -> None:
     """On nodes that no job ahead has reserved. It takes what is busy now first, to leave the idle cores to others."""
     nodes, search, position = rule.nodes, rule.nodes.search, rule.counts["reserved"]
