@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: figures quick test lab site slides lint benchmark
+.PHONY: figures papers quick test lab site slides lint benchmark
 figures: .venv/ready
 	$(BIN)/casestudies reproduce
+
+papers: .venv/ready
+	$(BIN)/casestudies reproduce --papers-only
 
 quick: .venv/ready
 	$(BIN)/casestudies reproduce --quick

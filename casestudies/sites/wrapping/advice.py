@@ -101,7 +101,7 @@ def busiest_partition(jobs: pd.DataFrame) -> tuple[Partition, int]:
     if not (cluster and cluster.partitions):
         return Partition(""), cluster.cores if cluster else machine_cores(jobs)
     work = np.bincount(partition_names(jobs, cluster).codes, jobs.cores * jobs.runtime.astype(float))
-    partition = cluster.partitions[work.argmax()]
+    partition = cluster.partitions[int(work.argmax())]
     return partition, cluster.capacity(partition.nodes)["cores"] or 0
 
 
