@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 from casestudies.logs.formats import condor, grid_engine, jobcomp, json_records, lsf, parquet, pbs, slurm, swf
@@ -50,7 +50,8 @@ def detect(reading: Reading) -> Reader:
         raise EmptyFile(f"{file.name} is empty")
     if re.search(r"\x1b\[[\d;]*m", head):
         raise NotALog(f"{file.name} has a terminal's colour codes. Save the command's output to a file, without them")
-    visible = [(n, line[:_LONGEST_LINE].rstrip(" ")) for n, line in enumerate(head.split("\n"), 1) if line.strip()]
+    numbered = enumerate(head.split("\n"), 1)
+    visible, from_top = tee((n, line[:_LONGEST_LINE].rstrip(" ")) for n, line in numbered if line.strip())
     lines = list(islice(((n, line) for n, line in visible if not _COMMENT.match(line)), _HEAD_LINES))
     for index, (number, line) in enumerate(lines):
         # Under so many names that we don't know, rows of numbers must not pass for SWF or GWF.
@@ -64,7 +65,7 @@ def detect(reading: Reading) -> Reader:
             reader = _by_record(line, head, is_near_top) or _by_header(line, later, mapping, is_near_top)
             reader = reader or _by_field_count(line, head)
         if reader:
-            above = [(n, text) for n, text in visible if n < number]
+            above = [(n, text) for n, text in islice(from_top, number) if n < number]
             reading.title_lines = [n for n, text in above if _COMMENT.match(text) or not _NOT_A_TITLE.search(text)]
             return reader
     if _SWF_HEADER.search(head):

@@ -101,7 +101,8 @@ class LogFile:
         """The text with Unix line ends, and without byte-order marks or the NULs that log rotation leaves."""
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
         for piece in chain(self.unpacked(size or BLOCK_BYTES, self._encoding, is_glance), [""]):
-            if text := line_ends.decode(piece.replace("\ufeff", "").replace("\0", ""), final=not piece):
+            text = piece.replace("\0", "") if "\0" in piece else piece  # Looking is far quicker than replacing.
+            if text := line_ends.decode(text.replace("\ufeff", ""), final=not piece):
                 yield text
 
     def _blocks(self, size: int | None) -> Iterator[bytes]:

@@ -152,7 +152,7 @@ def _cells(reading: Reading, layout: Layout, blocks: Iterator[Lines], wanted: Ma
 
     for (text, lines), is_proper in _rows(reading, blocks, fit, _OPEN_QUOTE, f"A row must have {width} fields."):
         regular = text if is_proper.all() else pc.if_else(is_proper, text, mark * (width - 1))
-        cells = csv_columns(regular, mark, width, wanted, pa.string())
+        cells = csv_columns(regular, mark, width, wanted)
         if not is_proper.all():
             # Where free text can be taken as longer or as shorter, the values that then differ are unknown.
             longest, shortest = (extract(text.filter(~is_proper), pattern) for pattern in (greedy, lazy))

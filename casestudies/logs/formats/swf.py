@@ -7,7 +7,7 @@ text for names, then sites and more. It comes as text or as SQLite.
 import re
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from casestudies.base.notes import words
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES, SCHEMA
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import Fields, csv_columns, single_spaced
+from casestudies.logs.fields import Fields, joined_lines, single_spaced
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import Lines, quoted
 from casestudies.logs.values import Batches, Flags, as_cells, equals, flags, matches, numbers
@@ -58,6 +58,7 @@ _GWF_FIELD_NAMES = [
 ]
 _NAMES = ["job_id", "user", "group", "queue", "partition", "cluster", "account"]
 _TOO_LARGE, _NO_NUMBER = 10**14, 2**62
+_MOST_DIGITS = 18  # So many always fit in 64 bits.
 _BLOCK_BYTES = 2**19  # Small blocks reuse memory, which is quicker than getting more.
 _STATUS_NAMES = {-1: "", 0: "failed", 1: "completed", 2: "partial", 3: "completed", 4: "failed", 5: "cancelled"}
 
@@ -97,9 +98,8 @@ def _swf_records(lines: Lines, separator: str, header: dict[str, str]) -> dict[s
 
 
 def _swf_fields(text: pa.Array, separator: str) -> tuple[dict[str, Integers], Integers]:
-    with suppress(pa.ArrowInvalid):  # Twice as quick, for lines of nothing but 18 whole numbers.
-        columns = csv_columns(text, separator, FIELD_COUNT, {at: at for at in range(FIELD_COUNT)}, pa.int64())
-        return {name: np.array(columns[at]) for name, at in POSITIONS.items()}, np.full(len(text), FIELD_COUNT)
+    if plain := _plain_fields(text, separator):
+        return plain, np.full(len(text), FIELD_COUNT)
     if separator != " " or not flags(pc.string_is_ascii(text)).all():
         text = pc.ascii_trim_whitespace(pc.replace_substring_regex(text, f'[{separator}"\\pZ]', " "))
     if matches(text, ";").any():
@@ -109,6 +109,38 @@ def _swf_fields(text: pa.Array, separator: str) -> tuple[dict[str, Integers], In
     others = np.append(np.flatnonzero(values == _NO_NUMBER), len(values))  # A site's own columns may follow.
     counts = np.minimum(others[np.searchsorted(others, offsets[:-1])], offsets[1:]) - offsets[:-1]
     return {name: values.take(offsets[:-1] + at, mode="clip") for name, at in POSITIONS.items()}, counts
+
+
+def _plain_fields(text: pa.Array, separator: str) -> dict[str, Integers] | None:
+    """A short cut for lines of just 18 plain numbers, with decimals only in fields that aren't read. Otherwise None."""
+    characters = np.frombuffer(b"".join([b"\n", joined_lines(text), b"\n"]), np.uint8)
+    digits = characters - np.uint8(ord("0"))
+    is_digit, is_minus, is_point = digits < 10, characters == ord("-"), characters == ord(".")
+    is_number = is_digit | is_minus | is_point
+    is_blank = (characters == ord(" ")) | (characters == ord(separator)) | (characters == ord("\n"))
+    is_misplaced = (is_minus[1:] & is_number[:-1]) | ((is_minus | is_point)[:-1] & ~is_digit[1:])
+    if not len(text) or is_misplaced.any() or not (is_number | is_blank).all():
+        return None
+    edges = np.flatnonzero(is_number[1:] != is_number[:-1])  # For each number: the blank before it, and its last digit.
+    if len(edges) != 2 * FIELD_COUNT * len(text) or (edges[1::2] - edges[::2]).max() > _MOST_DIGITS:
+        return None
+    with_point = np.searchsorted(edges, np.flatnonzero(is_point)) // 2
+    if (np.diff(with_point) == 0).any() or np.isin(with_point % FIELD_COUNT, list(POSITIONS.values())).any():
+        return None
+    before, last = edges.reshape(-1, FIELD_COUNT, 2).T
+    if (characters[last[-1] + 1] != ord("\n")).any():
+        return None
+    digits *= is_digit
+    return {name: _values(digits, is_minus, before[at].copy(), last[at].copy()) for name, at in POSITIONS.items()}
+
+
+def _values(digits: np.ndarray, is_minus: Flags, before: Integers, last: Integers) -> Integers:
+    """All the numbers at once, a digit at a time. A shorter one repeats the blank before it, which is worth 0."""
+    values = np.zeros(len(last), np.int64)
+    for back in reversed(range((last - before).max())):
+        values *= 10
+        values += digits.take(np.maximum(last - back, before))
+    return np.where(is_minus.take(before + 1), -values, values)
 
 
 def _whole_numbers(text: pa.Array, absent: int) -> Integers:

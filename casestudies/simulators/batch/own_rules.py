@@ -3,8 +3,9 @@
 import math
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from inspect import signature
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from inspect import getmembers, isfunction, signature
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.cluster import Cluster
+from casestudies.cluster.hostlist import expand_hosts
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.schema import OUTCOME_COLUMNS
 from casestudies.jobs.table import Integers
@@ -127,6 +129,17 @@ def require_rule(rule: Callable[..., Any], role: str = "priority rule", takes: s
         raise InputError(f"{_named(rule, role)} must take ({takes}), not {arguments}") from None
 
 
+def refuse_misspelled_methods(own: Scheduler | Predictor) -> None:
+    """One that looks like an optional method and takes its arguments, unless the class calls it itself."""
+    methods = dict(getmembers(type(own), isfunction))
+    unwritten = [name for name in ("completed", "correct") if getattr(methods.get(name), "__module__", "") == __name__]
+    for name, method in methods.items():
+        meant = get_close_matches(name, unwritten, n=1, cutoff=0.75) if method.__module__ != __name__ else []
+        is_called = any(name in other.__code__.co_names for other in methods.values())
+        if meant and not is_called and method.__code__.co_argcount == 3:
+            raise InputError(f"nothing calls {type(own).__name__}.{name}. Did you mean {meant[0]!r}?")
+
+
 def _number_from(rule: Rule, role: str, job: Job, seconds: int) -> float:
     """The result of `rule(job, seconds)`, or an error that explains the mistakes that are easy to make."""
     try:
@@ -158,12 +171,23 @@ def _fault(error: Exception, given: str) -> str:
     return f"failed with {type(error).__name__}: {error}\nIt was given {given}"
 
 
+class _UnderCaps(list[Job]):
+    """A loop passes over the jobs that its own starts put over a cap, as the built-in rules do."""
+
+    def __init__(self, jobs: Iterable[Job], held_rows: set[int]) -> None:
+        super().__init__(job for job in jobs if job._row not in held_rows)
+        self._held_rows = held_rows
+
+    def __iter__(self) -> Iterator[Job]:
+        return (job for job in super().__iter__() if job._row not in self._held_rows)
+
+
 class Moment:
     """What a `Scheduler` sees. A job starts or stops at once, and all that is here follows."""
 
     def __init__(self, parts: "PythonParts", engine: Engine) -> None:
         self._parts, self._engine, self._state, self._pass = parts, engine, parts.state, parts.open_pass
-        self.now = int(parts.state.clock["now"])
+        self.now, self._held_rows = int(parts.state.clock["now"]), set[int]()
         self.waiting = self._listed()  # In priority order, without those held back.
 
     @property
@@ -197,6 +221,9 @@ class Moment:
             }
             raise InputError(f"{self._parts.scheduler_name} can't start job {job.job_id} at {self.now}: {why[outcome]}")
         self.waiting = [other for other in self.waiting if other is not job]  # A loop over the old list can go on.
+        if self._parts.has_caps:
+            self._held_rows |= {other._row for other in self.waiting}.difference(self._listed_rows())
+            self.waiting = _UnderCaps(self.waiting, self._held_rows)
 
     def preempt(self, job: Job) -> None:
         """Kill a running job. It loses its work, and gets its old place in the queue."""
@@ -226,14 +253,21 @@ class Moment:
         return self._engine.call(function, *numbers)
 
     def _listed(self) -> list[Job]:
+        self._held_rows.difference_update(rows := self._listed_rows())  # A pre-emption can make room under a cap.
+        jobs = [self._parts.job(row) for row in rows]
+        return _UnderCaps(jobs, self._held_rows) if self._parts.has_caps else jobs
+
+    def _listed_rows(self) -> list[int]:
         first, count = int(self._state.clock["news"]), self._call(_list_waiting)
-        return [self._parts.job(row) for row in self._state.news[first : first + count, 1].tolist()]
+        return self._state.news[first : first + count, 1].tolist()
 
     def _try(self, job: Job, nodes: str | Iterable[str] | None, starts: bool) -> int:
         if nodes is None:
             return self._call(_try_job, self._parts.row_of(job), starts)
-        is_chosen = np.zeros(len(self._cluster.names), bool)
-        is_chosen[self._cluster.rows_of(nodes if isinstance(nodes, str) else ",".join(nodes))] = True
+        names = expand_hosts(",".join(map(str, nodes)) if pd.api.types.is_list_like(nodes) else str(nodes))
+        if (rows := self._cluster.names.get_indexer(names)).min(initial=0) < 0:
+            raise InputError(f"{self._parts.scheduler_name} chose the node {names[rows.argmin()]}, which isn't defined")
+        is_chosen = np.bincount(rows, minlength=len(self._cluster.names)) > 0
         state = self._parts.capacity.nodes
         state.open[:] = state.up & as_set(is_chosen)
         try:
@@ -254,10 +288,10 @@ class OwnRules(NamedTuple):
 class PythonParts:
     """Carries out a policy's own rules. The loop stops for them before each pass."""
 
-    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray) -> None:
+    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray, has_caps: bool) -> None:
         """`keys` are the rule's, for its backfill order."""
         jobs, self.state, self._rules, self._keys = setting.jobs, setting.state, rules, keys
-        self.capacity, self.cluster = setting.capacity, setting.machine.cluster
+        self.capacity, self.cluster, self.has_caps = setting.capacity, setting.machine.cluster, has_caps
         self.open_pass: object = None  # From a scheduler's pass until the run goes on, a token that its moments share.
         self.columns = {name: values.tolist() for name, values in jobs.items() if name not in _HIDDEN_COLUMNS}
         self._jobs: dict[int, Job] = {}  # Those that wait or run.
@@ -275,7 +309,7 @@ class PythonParts:
     def row_of(self, job: Any) -> int:
         if not isinstance(job, Job) or self._jobs.get(getattr(job, "_row", NONE)) is not job:
             what = f"job {job.job_id}, which is neither waiting nor running" if isinstance(job, Job) else repr(job)[:80]
-            raise InputError(f"{self.scheduler_name} chose {what}; it must choose among moment.waiting")
+            raise InputError(f"{self.scheduler_name} chose {what}; it must choose among moment.waiting, or a run.job")
         return job._row
 
     def before_pass(self, engine: Engine) -> None:

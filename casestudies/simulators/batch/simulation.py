@@ -14,7 +14,7 @@ from casestudies.metadata import Metadata
 from casestudies.simulators.batch.backfilling import Backfilling, Replanning
 from casestudies.simulators.batch.calendar import Calendar, Conditions
 from casestudies.simulators.batch.fair_tree import AccountTree
-from casestudies.simulators.batch.hooks import Engine
+from casestudies.simulators.batch.hooks import NAMES, Engine
 from casestudies.simulators.batch.job_tables import most_running, runs_so_far, schedule_table, take_in
 from casestudies.simulators.batch.loop import ASKS_PYTHON, REACHED, advance
 from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Pool, Setting, as_machine
@@ -55,9 +55,9 @@ class Simulation:
         *,
         office_hours: DayHours | None = None,
     ) -> None:
-        jobs = checked_jobs(jobs)
         self.policy, self._office_hours = as_policy(policy), office_hours
         if machine is None:
+            jobs = checked_jobs(jobs)
             cluster, notes = sites_nodes(jobs, self.policy)
             self.policy, unmodelled = sites_policy(jobs, self.policy, on_nodes=cluster is not None)
             jobs = sites_jobs(jobs, self.policy, cluster)
@@ -93,6 +93,9 @@ class Simulation:
         setting = Setting(self._jobs, self._state, self._machine, self._capacity)
         self._set_priority(policy.priority, setting)
         self._rules = [] if policy._has_own_scheduler else policy.backfilling._parts(setting)  # type: ignore[union-attr]
+        for name in NAMES:  # Or the last would silently replace the others.
+            if len(owners := [type(part).__name__ for part in self._parts if callable(getattr(part, name, 0))]) > 1:
+                raise InputError(f"only one part can have the hook {name}, but {' and '.join(owners)} do")
         self._state = state = self._state._replace(
             queue=new_queue(len(self._jobs), self._lines(policy, setting)),
             news=np.zeros((2 * len(self._jobs) * policy._has_python, 2), np.int64),
@@ -101,7 +104,8 @@ class Simulation:
         state.clock["asks_python"], state.clock["news"] = policy._has_python, 0
         if policy._has_python:
             keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
-            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys)
+            has_caps = policy.limits._caps_running_work
+            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys, has_caps)
         if state.clock["arrived"]:
             is_idle = state.jobs["start"] == NONE
             state.jobs["score"], state.jobs["estimate"][is_idle] = 0, state.jobs["request"][is_idle]
@@ -135,11 +139,16 @@ class Simulation:
         if not (self._python and self.policy._has_own_scheduler):
             raise InputError("step needs a Scheduler in Python, such as Manual(); other rules stop with run(until)")
         while self._go_on(NEVER, _PASSES_PER_CALL):
-            if self._python.open_pass and (moment := Moment(self._python, self._engine)).waiting:
+            if (moment := self.moment) and moment.waiting:
                 self._until = self._reached = moment.now + 1
                 return moment
         self.run()
         return None
+
+    @property
+    def moment(self) -> Moment | None:
+        """The one at which `step` stopped. A copy of the simulation can take another decision there."""
+        return Moment(self._python, self._engine) if self._python and self._python.open_pass else None
 
     def copy(self) -> "Simulation":
         """An independent simulation in the same state."""
