@@ -41,13 +41,10 @@ class Fields:
         return pc.binary_join(lists[::2], self._delimiter)  # The others are the gaps between those.
 
 
-def joined_lines(text: pa.Array) -> pa.Buffer:
-    return pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
-
-
 def csv_columns(text: pa.Array, delimiter: str, width: int, wanted: Mapping[Any, int]) -> dict[Any, Any]:
     """The `wanted` columns of lines that all have `width` fields. Any other line raises."""
-    content, types = joined_lines(text), dict.fromkeys(map(str, wanted.values()), pa.string())
+    content = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
+    types = dict.fromkeys(map(str, wanted.values()), pa.string())
     table = pyarrow.csv.read_csv(
         pa.BufferReader(content),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 2, column_names=map(str, range(width))),

@@ -25,9 +25,8 @@ def jobs_to_replay(jobs: pd.DataFrame) -> pd.DataFrame:
     jobs = checked_jobs(jobs)
     Metadata(jobs).forget("running")
     Metadata(jobs).forget("pending")
-    for name in _PLACE_COLUMNS:
-        if name in jobs:
-            del jobs[name]
+    for name in set(jobs).intersection(_PLACE_COLUMNS):
+        del jobs[name]
     return jobs
 
 
@@ -166,11 +165,9 @@ def _preceding_without(preceding: Integers, keep: np.ndarray) -> Integers:
 
 def _dependency_links(jobs: pd.DataFrame, preceding: Integers) -> Integers:
     """(row, row that it waits for) for each id in the column `dependency`."""
-    if "dependency" not in jobs:
+    if "dependency" not in jobs or (named := linked_ids(jobs, "dependency")).empty:
         return np.zeros((0, 2), np.int64)
-    ids, named = as_text(jobs.job_id), linked_ids(jobs, "dependency")
-    if named.empty:
-        return np.zeros((0, 2), np.int64)
+    ids = as_text(jobs.job_id)
     links = np.unique(np.column_stack([named.index, _rows_named(ids, named, "dependency")]), axis=0)
     if (both := links[preceding[links[:, 0]] != NONE, 0]).size:
         raise InputError(f"job {ids.iloc[both[0]]!r} has both a dependency and a preceding_job; give it one")

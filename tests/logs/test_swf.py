@@ -5,7 +5,9 @@ import json
 import lzma
 import zipfile
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import SAMPLE, swf_line
 from hypothesis import given
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 from casestudies import InputError, read_log, simulate
 from casestudies.estimators import summarize, utilization
 from casestudies.logs import archive
+from casestudies.logs.formats import swf
 
 TEXT = SAMPLE.read_text()
 
@@ -209,3 +212,28 @@ def test_damage_gives_a_table_or_a_message(tmp_path_factory, edits):
         return
     assert (jobs.end - jobs.start == jobs.runtime).all()
     json.dumps(summarize(jobs), allow_nan=False)
+
+
+@pytest.mark.parametrize("separator", [" ", "   ", "\t", ",", ";"])
+@pytest.mark.parametrize("runtime", ["0x10", "1-6", "--16", "-", "1.6.0"])
+def test_what_only_looks_like_a_number_is_unreadable(runtime, separator, tmp_path):
+    lines = swf_line(1, 0, 0, 5, 1) + swf_line(2, 0, 0, runtime, 1) + swf_line(3, 0, 0, 7, 1)
+    jobs = read(tmp_path, lines.replace(" ", separator))
+    assert jobs.runtime.tolist() == [5, 7]
+
+
+def test_the_short_cut_reads_lines_as_the_general_way_does(monkeypatch):
+    rng, short_cut, taken = np.random.default_rng(0), swf._plain_fields, 0
+    monkeypatch.setattr(swf, "_plain_fields", lambda text, separator: None)
+    odd = ["", "1 2", "2.5", ".5", "-.5", "5.", "1.2.3", "-", "-0", "007", "1-", "1e3", "0x1", "9" * 19]
+    for _ in range(200):
+        cells = rng.integers(-5, 10 ** rng.integers(1, 14, (3, 18))).astype(str).astype(object)
+        for _ in range(rng.integers(3)):
+            cells[rng.integers(3), rng.integers(18)] = rng.choice(odd)
+        text = pa.array([(" " * rng.integers(1, 4)).join(row).strip() for row in cells])
+        if quick := short_cut(text, " "):
+            general, counts = swf._swf_fields(text, " ")
+            assert counts.tolist() == [18] * 3
+            assert all(np.array_equal(quick[name], values) for name, values in general.items())
+            taken += 1
+    assert 50 < taken < 150

@@ -70,6 +70,15 @@ def test_a_misspelled_hook_is_refused():
         simulate(random_jobs(), rule_with(Misspelled()))
 
 
+def test_a_part_cannot_take_anothers_hook():
+    class Tally(NamedTuple):
+        def charge(self, s, job):
+            pass
+
+    with pytest.raises(InputError, match="hook charge, but MultifactorState and Tally do"):
+        simulate(random_jobs(), rule_with(Tally()))
+
+
 class Counting(NamedTuple):
     starts: np.ndarray
 

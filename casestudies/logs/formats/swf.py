@@ -19,7 +19,7 @@ from casestudies.base.notes import words
 from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES, SCHEMA
 from casestudies.jobs.table import Integers
-from casestudies.logs.fields import Fields, joined_lines, single_spaced
+from casestudies.logs.fields import Fields, single_spaced
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import Lines, quoted
 from casestudies.logs.values import Batches, Flags, as_cells, equals, flags, matches, numbers
@@ -102,9 +102,7 @@ def _swf_fields(text: pa.Array, separator: str) -> tuple[dict[str, Integers], In
         return plain, np.full(len(text), FIELD_COUNT)
     if separator != " " or not flags(pc.string_is_ascii(text)).all():
         text = pc.ascii_trim_whitespace(pc.replace_substring_regex(text, f'[{separator}"\\pZ]', " "))
-    if matches(text, ";").any():
-        text = pc.replace_substring_regex(text, ";.*", "")
-    cells = pc.ascii_split_whitespace(text)
+    cells = pc.ascii_split_whitespace(pc.replace_substring_regex(text, ";.*", ""))
     values, offsets = _whole_numbers(cells.values, absent=_NO_NUMBER), np.asarray(cells.offsets)
     others = np.append(np.flatnonzero(values == _NO_NUMBER), len(values))  # A site's own columns may follow.
     counts = np.minimum(others[np.searchsorted(others, offsets[:-1])], offsets[1:]) - offsets[:-1]
@@ -113,7 +111,8 @@ def _swf_fields(text: pa.Array, separator: str) -> tuple[dict[str, Integers], In
 
 def _plain_fields(text: pa.Array, separator: str) -> dict[str, Integers] | None:
     """A short cut for lines of just 18 plain numbers, with decimals only in fields that aren't read. Otherwise None."""
-    characters = np.frombuffer(b"".join([b"\n", joined_lines(text), b"\n"]), np.uint8)
+    content = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
+    characters = np.frombuffer(b"".join([b"\n", content, b"\n"]), np.uint8)
     digits = characters - np.uint8(ord("0"))
     is_digit, is_minus, is_point = digits < 10, characters == ord("-"), characters == ord(".")
     is_number = is_digit | is_minus | is_point
@@ -125,10 +124,9 @@ def _plain_fields(text: pa.Array, separator: str) -> dict[str, Integers] | None:
     if len(edges) != 2 * FIELD_COUNT * len(text) or (edges[1::2] - edges[::2]).max() > _MOST_DIGITS:
         return None
     with_point = np.searchsorted(edges, np.flatnonzero(is_point)) // 2
-    if (np.diff(with_point) == 0).any() or np.isin(with_point % FIELD_COUNT, list(POSITIONS.values())).any():
-        return None
+    has_bad_point = (np.diff(with_point) == 0).any() or np.isin(with_point % FIELD_COUNT, [*POSITIONS.values()]).any()
     before, last = edges.reshape(-1, FIELD_COUNT, 2).T
-    if (characters[last[-1] + 1] != ord("\n")).any():
+    if has_bad_point or (characters[last[-1] + 1] != ord("\n")).any():
         return None
     digits *= is_digit
     return {name: _values(digits, is_minus, before[at].copy(), last[at].copy()) for name, at in POSITIONS.items()}
@@ -138,8 +136,7 @@ def _values(digits: np.ndarray, is_minus: Flags, before: Integers, last: Integer
     """All the numbers at once, a digit at a time. A shorter one repeats the blank before it, which is worth 0."""
     values = np.zeros(len(last), np.int64)
     for back in reversed(range((last - before).max())):
-        values *= 10
-        values += digits.take(np.maximum(last - back, before))
+        values = 10 * values + digits.take(np.maximum(last - back, before))
     return np.where(is_minus.take(before + 1), -values, values)
 
 

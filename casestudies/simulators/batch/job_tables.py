@@ -46,10 +46,8 @@ def take_in(jobs: pd.DataFrame, machine: Machine, limits: Limits) -> tuple[pd.Da
     records["submit"], records["runtime"], records["cores"] = submit, runtime, cores
     records["request"] = records["estimate"] = request
     records["width"] = machine.placement._widths(cores, machine.cores)
-    held = 0
-    if "eligible" in jobs:
-        records["eligible"] = whole_numbers(jobs, "eligible", missing=0)
-        held = int((records["eligible"] > submit).sum())
+    records["eligible"] = eligible = whole_numbers(jobs, "eligible", missing=0)
+    held = int((eligible > submit).sum())
     followers, first_follower = links.followers()
     np.add.at(records["unmet"], followers, 1)
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from inspect import getmembers, isfunction, signature
@@ -105,7 +105,7 @@ class RecentRuntimes(Predictor):
 
     def __init__(self, count: int = 2) -> None:
         self.count = require_whole("count", count)
-        self._runtimes: dict[str, deque[int]] = defaultdict(deque)
+        self._runtimes: dict[str, deque[int]] = {}
 
     def estimate(self, job: Job, now: int) -> float:
         recent = self._runtimes.get(job.user, ())
@@ -113,9 +113,7 @@ class RecentRuntimes(Predictor):
 
     def completed(self, job: Job, runtime: int) -> None:
         if isinstance(job.user, str):  # Unknown users aren't one person.
-            self._runtimes[job.user].append(runtime)
-            if len(self._runtimes[job.user]) > self.count:
-                self._runtimes[job.user].popleft()
+            self._runtimes.setdefault(job.user, deque(maxlen=self.count)).append(runtime)
 
 
 def require_rule(rule: Callable[..., Any], role: str = "priority rule", takes: str = "job, now") -> None:
@@ -129,8 +127,8 @@ def require_rule(rule: Callable[..., Any], role: str = "priority rule", takes: s
         raise InputError(f"{_named(rule, role)} must take ({takes}), not {arguments}") from None
 
 
-def refuse_misspelled_methods(own: Scheduler | Predictor) -> None:
-    """One that looks like an optional method and takes its arguments, unless the class calls it itself."""
+def _refuse_misspelled_methods(own: object) -> None:
+    """Those that look like an optional one and take its arguments, unless the class calls them itself."""
     methods = dict(getmembers(type(own), isfunction))
     unwritten = [name for name in ("completed", "correct") if getattr(methods.get(name), "__module__", "") == __name__]
     for name, method in methods.items():
@@ -221,8 +219,8 @@ class Moment:
             }
             raise InputError(f"{self._parts.scheduler_name} can't start job {job.job_id} at {self.now}: {why[outcome]}")
         self.waiting = [other for other in self.waiting if other is not job]  # A loop over the old list can go on.
-        if self._parts.has_caps:
-            self._held_rows |= {other._row for other in self.waiting}.difference(self._listed_rows())
+        if self._parts.has_limits:
+            self._held_rows |= {other._row for other in self.waiting} - {other._row for other in self._listed()}
             self.waiting = _UnderCaps(self.waiting, self._held_rows)
 
     def preempt(self, job: Job) -> None:
@@ -238,7 +236,7 @@ class Moment:
 
     def wake_at(self, time: int) -> None:
         """Ask to be called at that time, unless something happens before."""
-        time = require_whole("the time of wake_at", time, minimum=self.now + 1)
+        time = require_whole("the time of wake_at", time, minimum=int(self._state.clock["now"]) + 1)
         self._state.clock["wake"] = min(time, self._state.clock["wake"])
 
     @property
@@ -253,13 +251,11 @@ class Moment:
         return self._engine.call(function, *numbers)
 
     def _listed(self) -> list[Job]:
-        self._held_rows.difference_update(rows := self._listed_rows())  # A pre-emption can make room under a cap.
-        jobs = [self._parts.job(row) for row in rows]
-        return _UnderCaps(jobs, self._held_rows) if self._parts.has_caps else jobs
-
-    def _listed_rows(self) -> list[int]:
         first, count = int(self._state.clock["news"]), self._call(_list_waiting)
-        return self._state.news[first : first + count, 1].tolist()
+        rows = self._state.news[first : first + count, 1].tolist()
+        self._held_rows.difference_update(rows)  # A pre-emption can make room under a cap.
+        jobs = [self._parts.job(row) for row in rows]
+        return _UnderCaps(jobs, self._held_rows) if self._parts.has_limits else jobs
 
     def _try(self, job: Job, nodes: str | Iterable[str] | None, starts: bool) -> int:
         if nodes is None:
@@ -288,13 +284,15 @@ class OwnRules(NamedTuple):
 class PythonParts:
     """Carries out a policy's own rules. The loop stops for them before each pass."""
 
-    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray, has_caps: bool) -> None:
+    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray, has_limits: bool) -> None:
         """`keys` are the rule's, for its backfill order."""
         jobs, self.state, self._rules, self._keys = setting.jobs, setting.state, rules, keys
-        self.capacity, self.cluster, self.has_caps = setting.capacity, setting.machine.cluster, has_caps
+        self.capacity, self.cluster, self.has_limits = setting.capacity, setting.machine.cluster, has_limits
         self.open_pass: object = None  # From a scheduler's pass until the run goes on, a token that its moments share.
         self.columns = {name: values.tolist() for name, values in jobs.items() if name not in _HIDDEN_COLUMNS}
         self._jobs: dict[int, Job] = {}  # Those that wait or run.
+        _refuse_misspelled_methods(rules.scheduler)
+        _refuse_misspelled_methods(rules.predictor)
         if "estimate" in jobs:
             warnings.warn("job.estimate is the scheduler's own; to read your column, rename it", stacklevel=4)
 

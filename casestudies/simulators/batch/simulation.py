@@ -104,8 +104,7 @@ class Simulation:
         state.clock["asks_python"], state.clock["news"] = policy._has_python, 0
         if policy._has_python:
             keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
-            has_caps = policy.limits._caps_running_work
-            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys, has_caps)
+            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys, bool(self._limits))
         if state.clock["arrived"]:
             is_idle = state.jobs["start"] == NONE
             state.jobs["score"], state.jobs["estimate"][is_idle] = 0, state.jobs["request"][is_idle]
@@ -152,17 +151,10 @@ class Simulation:
 
     def copy(self) -> "Simulation":
         """An independent simulation in the same state."""
-        unchanging = [
-            self._jobs,
-            self._machine,
-            self._machine.cluster,
-            self._tree,
-            self._calendar,
-            self.policy.priority,
-        ]
+        fixed = [self._jobs, self._machine, self._machine.cluster, self._tree, self._calendar, self.policy.priority]
         if self._python:
-            unchanging.append(self._python.columns)
-        return copy.deepcopy(self, {id(thing): thing for thing in unchanging})
+            fixed.append(self._python.columns)
+        return copy.deepcopy(self, {id(thing): thing for thing in fixed})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_joined": None}

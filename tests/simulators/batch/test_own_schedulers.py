@@ -193,7 +193,7 @@ def test_an_illegal_decision_names_the_job(function, cause):
 
 
 def test_a_scheduler_cant_break_a_limit():
-    policy = Policy(scheduler(lambda moment: moment.waiting), limits=Limits(caps=[Cap(jobs=1)]))
+    policy = Policy(scheduler(lambda moment: list(moment.waiting)), limits=Limits(caps=[Cap(jobs=1)]))
     with pytest.raises(InputError, match="job 2 at 0: a limit"):
         simulate(job_table({"submit": [0, 0], "runtime": 10, "cores": 1}, cores=3), policy)
 

@@ -8,7 +8,20 @@ from gymnasium.utils.env_checker import check_env
 from helpers import HOUR, ROOT, jobs_of
 
 from casestudies import InputError, job_table, simulate
-from casestudies.simulators import Cluster, Down, Manual, Nodes, Partition, Scheduler, Simulation
+from casestudies.simulators import (
+    Cap,
+    Cluster,
+    Down,
+    Limits,
+    Manual,
+    Nodes,
+    Partition,
+    Policy,
+    Predictor,
+    Scheduler,
+    Simulation,
+    Strict,
+)
 from casestudies.workloads import lublin_jobs
 
 EXAMPLE = runpy.run_path(str(ROOT / "examples" / "gymnasium_queue.py"))
@@ -24,6 +37,58 @@ class Fifo(Scheduler):
 def test_a_started_job_leaves_the_waiting_ones():
     jobs = lublin_jobs(200, 64, np.random.default_rng(0), load=0.9)
     assert simulate(jobs, Fifo()).start.equals(simulate(jobs, "fcfs").start)
+
+
+class FifoInOneLoop(Scheduler):
+    def schedule(self, moment):
+        for job in moment.waiting:
+            if not moment.fits(job):
+                break
+            yield job
+
+
+@pytest.mark.parametrize("scheduler", [Fifo(), FifoInOneLoop()])
+def test_a_job_that_a_start_puts_over_a_cap_blocks_nobody(scheduler):
+    rng, limits = np.random.default_rng(0), Limits(caps=[Cap(per="user", cores=32)])
+    jobs = lublin_jobs(200, 64, rng, load=2).assign(user=rng.integers(3, size=200))
+    assert simulate(jobs, Policy(scheduler, limits=limits)).start.equals(
+        simulate(jobs, Policy(Strict(), limits=limits)).start
+    )
+
+
+def test_a_misspelled_optional_method_is_refused_but_not_a_helper():
+    class Deaf(Fifo):
+        def on_completed(self, job, runtime):
+            pass
+
+    class Stubborn(Predictor):
+        def estimate(self, job, now):
+            return 1
+
+        def corect(self, job, seconds_run):
+            return 2 * seconds_run
+
+    class Helped(Stubborn):
+        def estimate(self, job, now):
+            return self.corect(job, 1)
+
+    jobs = jobs_of((0, 10, 1), cores=1)
+    with pytest.raises(InputError, match=r"Deaf.on_completed. Did you mean 'completed'"):
+        simulate(jobs, Deaf())
+    with pytest.raises(InputError, match=r"Stubborn.corect. Did you mean 'correct'"):
+        simulate(jobs, Policy(predictor=Stubborn()))
+    assert simulate(jobs, Policy(Fifo(), predictor=Helped())).start.tolist() == [0]
+
+
+def test_a_copy_can_take_another_decision_at_the_same_moment():
+    simulation = Simulation(jobs_of((0, 30, 1), (0, 10, 1), cores=1), Manual())
+    assert simulation.moment is None
+    simulation.step()
+    starts = []
+    for twin, choice in zip([simulation.copy(), simulation], [1, 0], strict=True):
+        twin.moment.start(twin.moment.waiting[choice])
+        starts.append(twin.switch("fcfs").run().schedule().start.tolist())
+    assert starts == [[10, 0], [0, 30]]
 
 
 def test_a_scheduler_may_sort_the_waiting_jobs_in_place():
@@ -56,6 +121,8 @@ def test_mistakes_in_stepping_are_named():
     old, new = simulation.step(), simulation.step()
     with pytest.raises(InputError, match="the moment 0 is over"):
         old.start(old.waiting[0])
+    with pytest.raises(InputError, match="at least 6"):
+        old.wake_at(1)
     with pytest.raises(InputError, match="has no nodes"):
         new.start(new.waiting[0], "n1")
     with pytest.raises(InputError, match="job 1 at 5: it isn't running"):
@@ -79,8 +146,9 @@ def test_a_job_runs_on_the_chosen_nodes_if_they_suit_it():
     moment.start(small, "n4")
     moment.start(any_node)
     assert simulation.run().schedule().node_list.tolist() == ["n4", "n[3-4]", "n1"]
-    with pytest.raises(InputError, match="n9, which isn't defined"):
-        moment.fits(small, "n9")
+    for nodes in ("n9", ["n1", "n9"], 9, [9]):
+        with pytest.raises(InputError, match="9, which isn't defined"):
+            moment.fits(small, nodes)
 
 
 def test_a_preempted_job_keeps_its_place_and_starts_again_from_nothing():
