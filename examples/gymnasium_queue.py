@@ -20,6 +20,7 @@ class BatchQueue(gymnasium.Env):
         self.jobs, self.cores, self.load, self.window = jobs, cores, load, window
         self.observation_space = gymnasium.spaces.Box(0, 1, (window, 4), np.float32)
         self.action_space = gymnasium.spaces.Discrete(window + 1)
+        self.moment = None
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -29,8 +30,10 @@ class BatchQueue(gymnasium.Env):
         return self._observation(), {}
 
     def step(self, action):
+        if self.moment is None:
+            raise gymnasium.error.ResetNeeded("no episode is under way; call reset")
         moment, shown = self.moment, self.moment.waiting[: self.window]
-        chosen = shown[action] if action < len(shown) and moment.fits(shown[action]) else None
+        chosen = shown[action] if 0 <= action < len(shown) and moment.fits(shown[action]) else None
         if chosen is None and not moment.running:  # On an idle machine, there may be nothing left to wait for.
             chosen = shown[0]
         if chosen is not None:

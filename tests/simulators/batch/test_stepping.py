@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
+from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 from helpers import HOUR, ROOT, jobs_of
 
@@ -196,3 +197,5 @@ def test_its_rewards_add_up_to_the_waits():
     at_random = EXAMPLE["play"](queue, lambda observation: rng.integers(9), seed=1)
     assert at_random == pytest.approx(-queue.simulation.schedule().wait.sum() / HOUR)
     assert 0 > oldest_first != at_random
+    with pytest.raises(ResetNeeded):
+        queue.step(0)
