@@ -136,7 +136,7 @@ def _values(digits: np.ndarray, is_minus: Flags, before: Integers, last: Integer
     """All the numbers at once, a digit at a time. A shorter one repeats the blank before it, which is worth 0."""
     values = np.zeros(len(last), np.int64)
     for back in reversed(range((last - before).max())):
-        values = 10 * values + digits.take(np.maximum(last - back, before))
+        values = 10 * values + digits.take(np.maximum(last - back, before), mode="clip")  # The quickest mode.
     return np.where(is_minus.take(before + 1), -values, values)
 
 
