@@ -124,7 +124,7 @@ def longest_wait(table: pd.DataFrame, kind: str) -> str:
         return ""
     return (
         f"**{_capital(plain(called(kind, worst[kind])))} waits longest:** "
-        f"{duration(worst.mean_wait_seconds)} on average, against {duration(rest)} for all others. "
+        f"{duration(worst.mean_wait_seconds)} on average once eligible, against {duration(rest)} for all others. "
         f"It has {_percent(jobs[row])} of the jobs and {_percent(work[row])} of the core-hours."
     )
 

@@ -29,6 +29,7 @@ from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.shortages import shortages
 from casestudies.estimators.usage import utilization
 from casestudies.jobs.table import checked_jobs, labels
+from casestudies.simulators.slurm.unmodelled import woken
 
 _FEWEST_JOBS_FOR_WORKERS = 10_000
 _MORE_WORK = [0.05, 0.1, 0.2, 0.4, 0.8]
@@ -110,6 +111,11 @@ class WhatIfs:
         partitions = getattr(changed.cluster, "partitions", ()) or [Partition("")]
         if old != new and not all(partition.exclusive for partition in partitions):
             yield Note("rough", "Under a limit on nodes, the model takes the jobs to share their nodes without gaps.")
+        if stated.slurm and changed.slurm:
+            for name in woken(stated.slurm.contents(), changed.slurm.contents()):
+                yield Note("rough", "The effect depends on the site's {name}, which isn't modelled.", name=name)
+            if changed == stated and not stated.slurm.conf.settings:
+                yield Note("rough", "The effect depends on settings that the files lack. Add `scontrol show config`.")
         if stated.cluster:
             yield from rough_partitions(stated.cluster, changed)
 

@@ -79,7 +79,7 @@ def scenario_of(jobs: pd.DataFrame) -> Scenario:
     site = site_of(jobs)
     policy, notes = sites_policy(jobs, NAMED_POLICIES["slurm" if site.slurm else "easy"], site.cluster is not None)
     power: dict[str, Any] = {}
-    if site.slurm and (seconds := site.slurm.conf.value("suspendtime")).isdecimal():
+    if site.slurm and (seconds := site.slurm.conf.value("suspendtime").removesuffix(" sec")).isdecimal():
         power["off_after_minutes"] = int(seconds) / MINUTE or None
     has_limits = site.slurm and site.slurm.conf.enforces("limits")
     return Scenario(

@@ -72,6 +72,8 @@ def unseen_edits(jobs: pd.DataFrame, now: Cluster, changed: Cluster, sees_gpus: 
     for column, what in {"memory_mb": "memory", "constraints": "features"}.items():
         if column not in jobs and not old[column][both].equals(new[column][both]):
             yield Note("unseen", "the nodes' {what} would change, and no job's need is in the log", what=words(what))
+    if "memory_mb" in jobs and changed.counts_memory and old.memory_mb.notna().all() and new.memory_mb.hasnans:
+        yield Note("unseen", "no memory is stated for {names}", names=some(new.index[new.memory_mb.isna()]))
     if changed.counts_memory and not now.counts_memory:
         yield words("SelectTypeParameters would count memory, and the log lacks what jobs would then ask for")
 
@@ -85,11 +87,11 @@ def _node_table(cluster: Cluster) -> pd.DataFrame:
 def lost_jobs(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> Iterator[Note]:
     """Those that can run today, and couldn't even if they were split or narrowed."""
     yield from _lost(jobs[cant_adapt(jobs, now, changed)], "are over a limit, however far they are narrowed")
-    if now.slurm and changed.slurm and now.slurm_limits:
+    if now.slurm and changed.slurm and changed.slurm.conf.enforces("associations", "limits", "qos"):
         old, new = (files.contents()[1] for files in (now.slurm, changed.slurm))
-        for owner, key, table in [("qos", "name", "qos"), ("account", "account", "associations")]:
-            gone = {row[key] for row in getattr(old, table)} - {row[key] for row in getattr(new, table)}
-            yield from _lost(jobs[is_among(labels(jobs, owner), list(gone))], "have a QOS or account that is gone")
+        for owner, key in {"qos": "name", "account": "account", "user": "user"}.items():
+            had, has = ({row[key] for row in [*own.qos, *own.associations] if key in row} for own in (old, new))
+            yield from _lost(jobs[is_among(labels(jobs, owner), list(had - has))], f"would lose their {owner}")
     if now.cluster is None or changed.cluster is None:
         yield from _lost(jobs[(jobs.cores <= now.cores) & _is_wider(jobs, now, changed)], "are wider than the machine")
         return

@@ -28,7 +28,7 @@ _PLUMBING = re.compile(
 # These shape a job's request or its runtime, which a log has. So a replay lacks nothing, but a change is unknown.
 _IN_THE_LOG = re.compile(
     r"""def(aulttime|mem.*|cpupergpu|.?qos|aultqos)|jobdefaults|maxmemper.*|max(arraysize|taskspernode)|(epi|pro)log.*
-    |vsizefactor|killonbadexit|memlimitenforce|grestypes|tmpdisk|qos|enforcepartlimits|fastschedule""",
+    |vsizefactor|killonbadexit|memlimitenforce|grestypes|tmpdisk|qos|enforcepartlimits|fastschedule|threadspercore""",
     re.VERBOSE,
 )
 # Values with which a setting does nothing that the model lacks: off, or else Slurm's default.
@@ -36,6 +36,7 @@ _OFF = r"|0( sec| min)?|00:00:00|no|off|none|\(null\)|unlimited|infinite|\w+/non
 _DEFAULTS = {
     "fairsharedampeningfactor": "1",
     "killwait": "30( sec)?",
+    "maxarraysize": "1001",
     "maxjobcount": "10000",
     "maxnodes": "unlimited",
     "overtimelimit": "0( min)?|none",
@@ -44,6 +45,7 @@ _DEFAULTS = {
     "schedulertimeslice": "30( sec)?",
     "suspendrate": "60.*",
     "suspendtimeout": "30( sec)?",
+    "threadspercore": "1",
     "topologyplugin": "topology/(default|none|flat)",
 }
 _OF_POWER = ["suspendtime", "suspendprogram", "resumeprogram"]  # What-ifs follow these, and plain replays don't.
@@ -52,7 +54,7 @@ _KNOWN = {
     "": r"""selecttype=select/(cons_res|cons_tres|linear) preempttype=preempt/(partition_prio|qos)
         selecttypeparameters=cr_(cpu|core)(_memory|_default_dist_block)? preemptmode=(requeue|cancel)""",
     "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
-        corespersocket threadspercore corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
+        corespersocket corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
         gres=(gres/)?(gpu|shard|mps)(:.*)? state=(?!.*(drain|fail|(?<!powered_)down)).*""",
     "partitionname": """partitionname nodes nodesets maxtime maxnodes=(?!0$).* default priority prioritytier
         priorityjobfactor (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up tres
@@ -63,6 +65,12 @@ _KNOWN = {
         usagefactor=1(\.0*)? preemptmode=(cluster|requeue|cancel|off) .*time=00:00:00
         flags=(denyonlimit|relative|overpartqos|partitiontimelimit|partitionmaxnodes)""",
     "limits": rf"(grp|max)jobs(p[ua])? maxwall (grp|max)tres(p[ua])?={TRES}",
+}
+# A setting that isn't modelled may lie idle until an edit of one of these wakes it.
+_WAKING = {
+    "preempt(mode|exempttime|parameters)=.*|gracetime=.*": "prioritytier|priority|preempt.*",
+    "priorityflags=.*(no_fair_tree|depth_oblivious).*": "priorityweightfairshare|share",
+    "(grp|max)(tres|submit|wall|jobs).*": "accountingstorageenforce",
 }
 _KNOWN_PATTERNS = {kind: re.compile("|".join(names.split())) for kind, names in _KNOWN.items()}
 _LISTS = re.compile(r"gres|flags|selecttypeparameters|(grp|max)tres(p[ua])?")  # Each of their items has its own fate.
@@ -88,8 +96,7 @@ def missing_includes(conf: SlurmConf) -> list[Note]:
 def left_out(conf: SlurmConf, database: Database, followed: Collection[str], is_on_nodes: bool) -> Iterator[Note]:
     """What a replay lacks. `followed` are the settings that the policy has taken care of."""
     for (kind, key), values in _unmodelled(conf, database, followed, is_on_nodes, True).items():
-        is_quiet = _IN_THE_LOG.fullmatch(key) and (kind, key) != ("partitionname", "qos")
-        if is_quiet or (kind in conf.records and not is_on_nodes):
+        if _is_in_the_log(kind, key) or (kind in conf.records and not is_on_nodes):
             continue
         name, owners = _spelling(conf, database, kind, key), defaultdict(list)
         for owner, value in values.items():
@@ -119,15 +126,19 @@ def left_out(conf: SlurmConf, database: Database, followed: Collection[str], is_
 def differences(
     now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database], followed: Collection[str], is_on_nodes: bool
 ) -> Iterator[Note]:
-    """The settings that aren't modelled, and differ. A new node or partition may have what others had already."""
+    """The settings that aren't modelled, and differ.
+
+    A new node may have what some others had. So may a new partition, if it only shapes requests or all others had it.
+    """
     has_limits = now[0].enforces("limits") or changed[0].enforces("limits")
     old, new = (_unmodelled(*files, [*followed, *_OF_POWER], is_on_nodes, has_limits) for files in (now, changed))
     for kind, key in dict.fromkeys([*old, *new]):
         before = _by_owner(*now, kind, old.get((kind, key), {}))
         after = _by_owner(*changed, kind, new.get((kind, key), {}))
         if is_on_nodes and kind in ("nodename", "partitionname"):
-            had = set(before.values())
-            before = {owner: value for owner, value in after.items() if value in had} | before
+            had = set(after.values() if key == "threadspercore" else before.values())
+            if kind == "nodename" or _is_in_the_log(kind, key) or len(had) == 1:
+                before = {owner: value for owner, value in after.items() if value in had} | before
         elif kind in now[0].records:
             after = dict.fromkeys(before, "") | after
         if differing := [owner for owner, value in after.items() if value.lower() != before.get(owner, "").lower()]:
@@ -135,9 +146,18 @@ def differences(
             entry = setting(name, after[differing[0]] or words("(not set)"))
             yield _of(entry, differing) if kind else entry
     # The model follows only whether memory counts.
-    texts = [conf.value("selecttypeparameters") for conf, _ in (now, changed)]
-    if all(texts) and len({frozenset(text.lower().replace("_memory", "").split(",")) for text in texts}) > 1:
+    texts = [conf.value("selecttypeparameters") or "CR_Core_Memory" for conf, _ in (now, changed)]
+    if len({frozenset(text.lower().replace("_memory", "").split(",")) for text in texts}) > 1:
         yield setting("SelectTypeParameters", texts[1])
+
+
+def woken(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database]) -> Iterator[Note]:
+    """The settings that aren't modelled, and on which the effect of the edit depends."""
+    names = [name.lower() for name in edited(now, changed)]
+    idle = "|".join(key for key, edits in _WAKING.items() if any(re.fullmatch(edits, name) for name in names))
+    for (kind, key), values in _unmodelled(*changed, (), True, True).items():
+        if any(re.fullmatch(idle, f"{key}={value.lower()}") for value in values.values()):
+            yield words(_spelling(*changed, kind, key))
 
 
 def edited(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database]) -> list[str]:
@@ -152,6 +172,10 @@ def edited(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database])
         for files in (now, changed)
     )
     return sorted({name for name, _, _ in old ^ new})
+
+
+def _is_in_the_log(kind: str, key: str) -> bool:
+    return bool(_IN_THE_LOG.fullmatch(key)) and (kind, key) != ("partitionname", "qos")
 
 
 def _by_owner(conf: SlurmConf, database: Database, kind: str, values: dict[str, str]) -> dict[str, str]:
