@@ -33,9 +33,8 @@ def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (
     The `unseen` partitions have GPUs that the log doesn't record.
     """
     sentences, overall_seconds = [], 1 / max((table.share_of_waiting / table.mean_wait_seconds).sum(), 1e-12)
-    matters = (table.share_of_waiting >= 0.15) | (table.share_of_work >= 0.3) & (
-        table.mean_wait_seconds >= overall_seconds
-    )
+    is_slow = table.mean_wait_seconds >= overall_seconds
+    matters = (table.share_of_waiting >= 0.15) | (table.share_of_work >= 0.3) & is_slow
     for _, row in table[matters & (table.mean_wait_seconds >= _NOTABLE_WAIT_SECONDS)].iterrows():
         place = _place(row.partition)
         busy = {word: row[f"busy_{name}"] for name, word in RESOURCE_WORDS.items() if pd.notna(row[f"busy_{name}"])}
@@ -44,7 +43,7 @@ def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (
         in_use = ", ".join(f"{share:.0%} of the {word}" for word, share in busy.items())
         if is_inferred:
             in_use += " (inferred)"
-        part = f"It has {row.share_of_waiting:.0%} of all waiting. " if row.partition else ""
+        part = f"It has {row.share_of_waiting:.0%} of the recorded waiting. " if row.partition else ""
         evidence = f"{part}While jobs waited, this much was in use on the nodes that suited them: {in_use}."
         is_blind = (row.partition in unseen and is_inferred) or not row.short_of
         if is_blind and (row.partition in unseen or (unseen and not row.partition)):
@@ -190,6 +189,8 @@ def withheld(what: str, reason: str) -> str:
 def trust(score: Scored) -> str:
     if score.failure:
         return withheld("No what-ifs are given", score.failure)
+    if unexplained := [note for note in score.notes if note.kind == "backlog_unexplained"]:
+        return f"**The what-ifs are directions at best.** {unexplained[0]}"
     if score.is_trusted:
         return f"The what-ifs come from a model that gives the log's mean waits within a factor of {score.factor:.2f}."
     miss = f"Their model misses the log's mean waits by a factor of {score.factor:.1f}."
@@ -224,9 +225,8 @@ def room(table: pd.DataFrame) -> str:
     if last.fullest >= 1:
         needed = f"{last.fullest:.0%} of its {RESOURCE_WORDS[last.resource]}"
         broken = f"With {last.more_work:.0%} more, {_place(last.partition)} would need {needed}."
-    return (
-        f"**There is no room for more work.** {broken}" if pd.isna(fits) else f"**{fits:.0%} more work fits.** {broken}"
-    )
+    verdict = "There is no room for more work" if pd.isna(fits) else f"{fits:.0%} more work fits"
+    return f"**{verdict}.** {broken}"
 
 
 def power(answer: Answer | None, days: float) -> str:
@@ -239,9 +239,8 @@ def power(answer: Answer | None, days: float) -> str:
 def _effect(answer: Answer) -> str:
     waits = {"before_seconds": answer.before_seconds, "after_seconds": answer.after_seconds}
     before, after = map(duration, waits.values())
-    return (
-        f"In the model, the mean wait goes from {before} to {after}: {plain(change(waits | answer.change._asdict()))}."
-    )
+    share = plain(change(waits | answer.change._asdict()))
+    return f"In the model, the mean wait goes from {before} to {after}: {share}."
 
 
 def _losers(answer: Answer) -> str:

@@ -97,14 +97,8 @@ class Partition:
 
     def opened(self) -> "Partition":
         """Without its limits, and open to all."""
-        anyone: dict[str, Any] = {
-            "accounts": None,
-            "denied_accounts": (),
-            "groups": None,
-            "qos": None,
-            "denied_qos": (),
-        }
-        return replace(self, max_seconds=None, max_nodes=None, **anyone)
+        kept = {name: getattr(self, name) for name in ("nodes", "tier", "exclusive", "preempt", "default")}
+        return Partition(self.name, **kept)
 
     def admits(self, accounts: pd.Series, groups: pd.Series | None = None, qos: pd.Series | None = None) -> np.ndarray:
         """A job of unknown account is admitted. A log has only a user's first group, so the account may stand in."""
@@ -141,6 +135,9 @@ class Down:
             raise InputError(f"{self.nodes} must come back after going down, not at {self.end} from {self.start}")
 
 
+SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}
+
+
 @dataclass(frozen=True)
 class Cluster:
     """Without `partitions`, all nodes are one. With them, a node that is in none doesn't count.
@@ -157,12 +154,7 @@ class Cluster:
     counts_memory: bool = True
 
     def __post_init__(self) -> None:
-        for name, kind in {
-            "nodes": Nodes,
-            "partitions": Partition,
-            "down": Down,
-            "preemptible_qos": PreemptibleQos,
-        }.items():
+        for name, kind in SECTIONS.items():
             given = getattr(self, name)
             if not isinstance(given, list | tuple) or not all(isinstance(item, kind) for item in given):
                 raise InputError(f"a cluster's {name} must be a list of {kind.__name__}(...), not {given!r}")
@@ -281,9 +273,7 @@ def partition_names(jobs: pd.DataFrame, cluster: Cluster | None) -> pd.Categoric
         return pd.Categorical(stated.astype("str").fillna("")) if stated.isna().any() else stated
     names = pd.Index([partition.name for partition in cluster.partitions], dtype="str")
     rows = names.get_indexer(stated.categories)
-    first_named = names.get_indexer(
-        stated.categories.str.replace(",.*", "", regex=True)
-    )  # Of a job that named several.
+    first_named = names.get_indexer(stated.categories.str.replace(",.*", "", regex=True))  # A job may name several.
     rows = np.append(np.where(rows < 0, first_named, rows), -1)[stated.codes]
     default = np.argmax([partition.default for partition in cluster.partitions])
     return pd.Categorical.from_codes(np.where(rows < 0, default, rows), names)

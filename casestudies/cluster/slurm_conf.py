@@ -25,8 +25,10 @@ _SHOWN_OF_NODES = re.compile(
     "(Available)?Features|Gres|Weight|State|Partitions"
 )
 _RENAMED = {"CPUTot": "CPUs", "AvailableFeatures": "Features"}
+_SYNONYMS = {"procs": "cpus", "feature": "features", "shared": "oversubscribe"}
 _UNLIMITED = ("UNLIMITED", "INFINITE", "-1")
 _YES = ("yes", "true", "up", "1")
+_OUT = re.compile(r"(?i)drain|fail|\bdown")  # A node that is POWERED_DOWN comes back for a job.
 _MOST_INCLUDES = 10_000
 _CREDENTIAL_SECONDS = 120  # A requeued job waits for its old credential to expire, and a second more.
 
@@ -67,8 +69,9 @@ def read_slurm_conf(path: Path) -> SlurmConf:
         if (kind := pairs[0][0].lower()) not in _RECORDS:
             conf.settings.update({name.lower(): (name, value) for name, value in pairs})
             continue
-        conf.spellings.update({name.lower(): name for name, _ in pairs})
-        record = defaults.get(kind, {}) | {name.lower(): value for name, value in pairs}
+        keyed = {_SYNONYMS.get(name.lower(), name.lower()): (name, value) for name, value in pairs}
+        conf.spellings.update({key: name for key, (name, _) in keyed.items()})
+        record = defaults.get(kind, {}) | {key: value for key, (_, value) in keyed.items()}
         if pairs[0][1].upper() == "DEFAULT":
             defaults[kind] = record
         else:
@@ -196,7 +199,7 @@ def conf_cluster(conf: SlurmConf) -> Cluster | None:
 
 def out_of_service(conf: SlurmConf, cluster: Cluster) -> set[str]:
     """The nodes that are set down or drained, or whose partitions all are."""
-    lists = [own["nodename"] for own in conf.records["nodename"] if re.search("(?i)down|drain|fail", _state(own))]
+    lists = [own["nodename"] for own in conf.records["nodename"] if _OUT.search(own.get("state", ""))]
     lists += [record["downnodes"] for record in conf.records["downnodes"]]
     closed = [
         own["partitionname"] for own in conf.records["partitionname"] if own.get("state", "up").lower() not in _YES
@@ -205,18 +208,13 @@ def out_of_service(conf: SlurmConf, cluster: Cluster) -> set[str]:
     return {*expand_hosts(",".join(lists)), *cluster.names[~cluster.members[is_open].any(axis=0)]}
 
 
-def _state(record: Record) -> str:
-    """A node that is powered down comes back for a job."""
-    return re.sub(r"(?i)power\w*", "", record.get("state", ""))
-
-
 def node_cores(record: Record) -> int:
     """Those left for jobs. Slurm recomputes a count of CPUs that contradicts the sockets."""
 
     def count(name: str, default: int = 1) -> int:
         return max(whole_number(name, record[name]), 1) if name in record else default
 
-    cpus, cores, threads = count("cpus", count("procs", 0)), count("corespersocket"), count("threadspercore")
+    cpus, cores, threads = count("cpus", 0), count("corespersocket"), count("threadspercore")
     sockets = count("boards") * count("socketsperboard", 0) or count("sockets", 0)
     if not sockets:
         sockets = cpus // (cores * threads) if cpus and cpus % (cores * threads) == 0 else count("boards")
@@ -244,14 +242,14 @@ def _nodes(record: Record, counts_memory: bool) -> Nodes:
         node_cores(record),
         memory if memory > 1 else None,  # 1 is Slurm's default, and means that nobody said.
         gpus if gpus.keys() - {UNTYPED} else gpus.get(UNTYPED, 0),
-        record.get("features", record.get("feature", "")),
+        record.get("features", ""),
         whole_number("Weight", record.get("weight", "1")),
         shards,
     )
 
 
 def _node_set(record: Record, nodes: list[Nodes]) -> list[str]:
-    with_feature = [like.names for like in nodes if record.get("feature") in like.features]
+    with_feature = [like.names for like in nodes if record.get("features") in like.features]
     listed = [like.names for like in nodes] if record.get("nodes", "").upper() == "ALL" else [record.get("nodes", "")]
     return expand_hosts(",".join([*with_feature, *listed]))
 
@@ -262,16 +260,17 @@ def _partition(record: Record, conf: SlurmConf, sets: Mapping[str, list[str]], u
     if "ALL" in map(str.upper, named):
         nodes = None
     elif sets.keys() & set(named) or unused & set(named):
-        nodes = ",".join(
-            sorted({node for name in named for node in sets.get(name, [name])} - unused, key=natural_order)
-        )
+        members = {node for name in named for node in sets.get(name, [name])} - unused
+        nodes = ",".join(sorted(members, key=natural_order))
     minutes = slurm_minutes("MaxTime", record.get("maxtime", "UNLIMITED"))
     is_any_width = record.get("maxnodes", "UNLIMITED").upper() in _UNLIMITED
     by_partition = conf.value("preempttype").lower() == "preempt/partition_prio"
-    sharing = record.get("oversubscribe", record.get("shared", ""))
-    accounts, groups, qos = (_listed(record, f"allow{kind}") for kind in ("accounts", "groups", "qos"))
+    allowed = (record.get(f"allow{kind}", "").lower() for kind in ("accounts", "groups", "qos"))
+    accounts, groups, qos = (None if names in ("", "all") else names for names in allowed)
     checks_accounts = conf.enforces("associations", "limits", "qos", "wckeys") or not conf.is_whole
-    is_exclusive = "EXCLUSIVE" in sharing.upper() or record.get("exclusive", "").upper() == "NODE"
+    is_exclusive = (
+        "EXCLUSIVE" in record.get("oversubscribe", "").upper() or record.get("exclusive", "").upper() == "NODE"
+    )
     return Partition(
         record["partitionname"],
         nodes,
@@ -287,8 +286,3 @@ def _partition(record: Record, conf: SlurmConf, sets: Mapping[str, list[str]], u
         default=record.get("default", "").lower() in _YES,
         max_nodes=None if is_any_width else whole_number("MaxNodes", record["maxnodes"]) or None,
     )
-
-
-def _listed(record: Record, key: str) -> str | None:
-    """None for all."""
-    return None if (names := record.get(key, "").lower()) in ("", "all") else names

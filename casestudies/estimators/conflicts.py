@@ -138,7 +138,7 @@ def _overused(jobs: pd.DataFrame, cluster: Cluster, edges: np.ndarray) -> Iterat
 def _hints(conf: SlurmConf) -> Note:
     if conf.missing_files:
         return Note("hint", " Include {files} wasn't found.", files=some(conf.missing_files))
-    sharing = [row.get("oversubscribe", row.get("shared", "")).upper() for row in conf.records["partitionname"]]
+    sharing = [row.get("oversubscribe", "").upper() for row in conf.records["partitionname"]]
     if any(mode.startswith(("FORCE", "YES")) and not mode.endswith(":1") for mode in sharing):
         return words(" OverSubscribe lets jobs share cores, which isn't modelled.")
     return words("")

@@ -131,9 +131,8 @@ class _NodeUse:
             busy = pd.Series(used.sum(axis=1)) / pd.Series(size.sum(axis=1)).where(lambda total: total > 0)
             lacks = (needed > 0) & (~fits | (busy >= _NEARLY_FULL).to_numpy())
             is_known = size.sum() > 0 and amounts.any()
-            found[f"lacks_{resource}"], found[f"busy_{resource}"] = (
-                (lacks.mean(), busy.mean()) if is_known else (np.nan, np.nan)
-            )
+            found[f"lacks_{resource}"] = lacks.mean() if is_known else np.nan
+            found[f"busy_{resource}"] = busy.mean() if is_known else np.nan
             is_lacking |= lacks & is_known
         needs = pd.Series([need for _, need in suited], dtype=object)[is_lacking].value_counts(normalize=True)
         need = needs.index[0] if len(needs) and needs.iloc[0] >= _MOSTLY else _ANY
@@ -150,9 +149,7 @@ class _NodeUse:
         if pd.notna(constraints):
             tests["constraints"] = nodes_meeting(constraints, cluster)
         if pd.notna(gpu_type):
-            tests["gpu_type"] = np.array([gpu_type.lower() in like.gpus_by_type for like in cluster.nodes])[
-                cluster.kinds
-            ]
+            tests["gpu_type"] = np.take([gpu_type.lower() in own.gpus_by_type for own in cluster.nodes], cluster.kinds)
         for name, passes in tests.items():
             if 0 < passes[nodes].sum() < len(nodes):
                 nodes = nodes[passes[nodes]]

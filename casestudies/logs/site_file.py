@@ -15,7 +15,7 @@ from msgspec import NODEFAULT, UNSET, Meta, Struct, UnsetType, defstruct
 from casestudies.base.clock import MINUTE, unix_seconds, zone
 from casestudies.base.files import checked, read_text, read_toml
 from casestudies.base.notes import Note, is_kind
-from casestudies.cluster import Cluster, Down, Nodes, Partition, PreemptibleQos, describe_cluster
+from casestudies.cluster import SECTIONS, Cluster, Down, Nodes, Partition, PreemptibleQos, describe_cluster
 from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.site import SlurmFiles
 from casestudies.cluster.slurm_conf import out_of_service, slurm_minutes
@@ -33,7 +33,6 @@ _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 _Names = list[str | int] | str | int
 _Growth = _Cores | Annotated[list[tuple[date, _Cores]], Meta(min_length=1)]
 _OF_SLURM = r"(?im)^\s*(include\s|(node|partition|cluster)name\s*=|(slurmctld|select|priority|scheduler)[a-z]+\s*=)"
-_SECTIONS = {"nodes": Nodes, "partitions": Partition, "down": Down, "preemptible_qos": PreemptibleQos}
 
 
 def _keys_of(kind: type, **written: Any) -> Any:
@@ -168,7 +167,7 @@ def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
 def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
     """The sections add to what the slurm.conf has. Without them its fault is a note, as a pool needs no nodes."""
     slurm: SlurmFiles = settings.get("slurm_conf", SlurmFiles())
-    if not _SECTIONS.keys() & settings.keys():
+    if not SECTIONS.keys() & settings.keys():
         if slurm.fault:
             template = "The nodes of {file} aren't used: {fault}."
             metadata.add_notes(Note("faulty_slurm_files", template, file=Path(slurm).name, fault=slurm.fault))
@@ -176,7 +175,7 @@ def _cluster(settings: Mapping[str, Any], metadata: Metadata) -> Cluster | None:
     if slurm.fault and Path(slurm).exists():
         raise InputError(slurm.fault)
     items: dict[str, Any] = {}
-    for name, kind in _SECTIONS.items():
+    for name, kind in SECTIONS.items():
         own = [kind(**_in_seconds(keys, metadata.timezone)) for keys in settings.get(name, ())]
         items[name] = [*getattr(slurm.cluster, name, ()), *own]
     return replace(slurm.cluster, **items) if slurm.cluster else Cluster(**items)
@@ -194,9 +193,8 @@ def _in_service(cluster: Cluster, jobs: pd.DataFrame, slurm: SlurmFiles) -> Clus
     template = "These nodes are set down and ran no job, so they don't count: {names}."
     Metadata(jobs).add_notes(Note("out_of_service", template, names=some(cluster.names[~is_up])))
     lists = [",".join(cluster.names[members & is_up]) for members in cluster.members]
-    return replace(
-        cluster, partitions=[replace(own, nodes=up) for own, up in zip(cluster.partitions, lists, strict=True)]
-    )
+    partitions = [replace(own, nodes=up) for own, up in zip(cluster.partitions, lists, strict=True)]
+    return replace(cluster, partitions=partitions)
 
 
 def _check_numbered_gpus(jobs: pd.DataFrame, slurm: SlurmFiles) -> None:

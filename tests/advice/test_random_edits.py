@@ -53,6 +53,10 @@ EDITS = [
     ("a[1-1],v1", "v1", "a100"),
     ("Features=ib", "Features=eth{}", "ib"),
     ("Features=ib", "Features=ib State=DRAIN", "DRAIN"),
+    ("Features=ib", "Features=ib ThreadsPerCore=2", "ThreadsPerCore"),
+    (" RealMemory=256000", "", "no memory is stated for f1"),
+    ("big|ada||1|", "", "lose their user"),
+    ("Hidden=NO", "\nMaxArraySize=0", "MaxArraySize"),
     ("PartitionName=gpu", "PartitionName=gpu{}", "gpu"),
     ("Hidden=NO", "AllowAccounts=big", "small"),
     ("Hidden=NO", "AllowGroups=lab{}", "admitted"),
@@ -145,6 +149,55 @@ def test_an_edit_that_decides_no_start_is_a_trusted_zero(new, model, tmp_path):
 def test_a_looser_time_limit_is_no_trusted_zero(model, tmp_path):
     answer = model.ask(write(tmp_path, "10:00:00", "20:00:00"))
     assert (answer.change, answer.trusted, answer.notes[0].kind) == ((0, 0, 0), False, "nothing_moved")
+
+
+def ask(folder, conf, changed):
+    """Of a tiny site, whose files are `conf` and then `changed`."""
+    for name, text in {"now.conf": conf, "changed.conf": changed}.items():
+        (folder / name).write_text(text)
+    return WhatIfs(recorded(folder / "now.conf", stream("cpu", 0.9, 8, days=1)), workers=1).ask(folder / "changed.conf")
+
+
+TINY = "NodeName=n[1-3] CPUs=8 RealMemory=9000\nPartitionName=other Nodes=n3 {}\nPartitionName=cpu Nodes=n1 "
+
+
+@pytest.mark.parametrize("setting", ["MaxCPUsPerNode=2", "MinNodes=4", "RootOnly=YES", "QOS=unknown"])
+def test_a_new_partition_may_not_borrow_a_setting_that_is_not_modelled(setting, tmp_path):
+    conf = TINY.format(setting)
+    with pytest.raises(Withheld, match=f"{setting} of new"):
+        ask(tmp_path, conf, f"{conf}\nPartitionName=new Nodes=n2 {setting}")
+
+
+@pytest.mark.parametrize(
+    ("has", "gets", "named"),
+    [
+        (
+            "\nPreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG",
+            "Nodes=n[1-2] PriorityTier=9",
+            "PreemptMode",
+        ),
+        ("\nPriorityFlags=NO_FAIR_TREE", "\nPriorityWeightFairshare=9", "PriorityFlags"),
+        ("", "PriorityJobFactor=9", "scontrol show config"),
+    ],
+)
+def test_an_edit_that_rests_on_something_unknown_is_not_trusted(has, gets, named, tmp_path):
+    answer = ask(tmp_path, TINY.format(has), TINY.format(has) + gets)
+    assert not answer.trusted
+    assert named in answer.notes[0]
+
+
+def test_a_default_or_a_unit_hides_no_edit(tmp_path):
+    conf = TINY.format("")
+    with pytest.raises(Withheld, match="CR_CPU"):
+        ask(tmp_path, conf, f"{conf}\nSelectTypeParameters=CR_CPU_Memory")
+    answer = ask(tmp_path, f'{conf}\nSuspendTime="9999 sec"', f'{conf}\nSuspendTime="60 sec"')
+    assert answer.totals["node_hours_off"] > 0
+
+
+def test_a_node_overrides_its_defaults_under_another_name(tmp_path):
+    (tmp_path / "a.conf").write_text("NodeName=DEFAULT CPUs=4 Features=old\nNodeName=n1 Procs=8 Feature=new")
+    (node,) = read_site(tmp_path / "a.conf")["slurm_conf"].cluster.nodes
+    assert (node.cores, node.features) == (8, ("new",))
 
 
 def test_a_changed_slurm_conf_alone_keeps_the_rest_of_the_site(model, tmp_path):

@@ -48,14 +48,10 @@ def unseen_edits(jobs: pd.DataFrame, now: Cluster, changed: Cluster, sees_gpus: 
     after = {partition.name: partition for partition in changed.partitions}
     used = [partition for partition in now.partitions if (jobs.partition == partition.name).any()]
     if gone := [own.name for own in used if own.name not in after]:
-        template = (
-            "the log can't show where the jobs of the partition {names} would go. Keep it, and give it those nodes"
-        )
+        template = "the log can't show where jobs of the partition {names} would go. Keep it, and give it those nodes"
         yield Note("partition_gone", template, names=some(gone))
     if shared := [own.name for own in used if own.exclusive and not after.get(own.name, own).exclusive]:
-        template = (
-            "the jobs of {names} would no longer be exclusive, and the log has only the whole nodes that they got"
-        )
+        template = "jobs of {names} would no longer be exclusive, and the log has only the whole nodes that they got"
         yield Note("unseen", template, names=some(shared))
     gates = [[(own.qos, own.denied_qos) for own in (home, after.get(home.name, home))] for home in used]
     if "qos" not in jobs and any(old != new for old, new in gates):
@@ -92,10 +88,11 @@ def lost_jobs(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> Iterator[
         for owner, key in {"qos": "name", "account": "account", "user": "user"}.items():
             had, has = ({row[key] for row in [*own.qos, *own.associations] if key in row} for own in (old, new))
             yield from _lost(jobs[is_among(labels(jobs, owner), list(had - has))], f"would lose their {owner}")
-    if now.cluster is None or changed.cluster is None:
-        yield from _lost(jobs[(jobs.cores <= now.cores) & _is_wider(jobs, now, changed)], "are wider than the machine")
-        return
     pieces = adapted(jobs, now, changed)
+    if now.cluster is None or changed.cluster is None:
+        is_wider = np.bincount(pieces.origin, pieces.cores > changed.cores, len(jobs)) > 0
+        yield from _lost(jobs[(jobs.cores <= now.cores) & is_wider], "are wider than the machine")
+        return
     before, after = _obstacles(jobs, now.cluster), _obstacles(pieces, changed.cluster)
     # The log has only a user's first group. A job that got in by another still does, unless the list loses one.
     groups = {partition.name: set(partition.groups or ()) for partition in changed.cluster.partitions}
@@ -104,11 +101,6 @@ def lost_jobs(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> Iterator[
     for why, rows in after.items():
         is_lost = rows & ~before[why][pieces.origin]
         yield from _lost(jobs.take(np.unique(pieces.origin[is_lost])), why)
-
-
-def _is_wider(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> np.ndarray:
-    pieces = adapted(jobs, now, changed)
-    return np.bincount(pieces.origin, pieces.cores > changed.cores, len(jobs)) > 0
 
 
 def _obstacles(jobs: pd.DataFrame, cluster: Cluster) -> dict[str, np.ndarray]:

@@ -92,7 +92,9 @@ class SlurmLimits:
         whose: dict[str, Any]
         for (account, user, partition), limits in self._of_association.items():
             below = [account] if user else None if account == ROOT else self._database.accounts_under([account])
-            for (sharing, amount, gpu), most in limits.items() if user else _shared(limits):
+            for (sharing, amount, gpu), most in limits.items():
+                if not user and sharing != "all":  # Such a limit of an account holds for each of its users.
+                    continue
                 rivals = ["user", "account"] if sharing == "association" else [sharing]
                 first = [name for name, own in self._of_qos.items() if any((s, amount, gpu) in own for s in rivals)]
                 whose = {"user": user, "account": below, "partition": partition, "unless_qos": first}
@@ -134,11 +136,6 @@ class SlurmLimits:
             if kind in ("", gpu):
                 most[amount] = min(value, most.get(amount, NEVER))
         return most, flags
-
-
-def _shared(limits: dict[_Limit, int]) -> list[tuple[_Limit, int]]:
-    """Of an account. Its other limits hold for each of its users."""
-    return [(limit, most) for limit, most in limits.items() if limit[0] == "all"]
 
 
 def _limits(row: Record, whole: dict[str, Any]) -> dict[_Limit, int]:

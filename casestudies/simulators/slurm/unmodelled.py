@@ -53,13 +53,13 @@ _OF_POWER = ["suspendtime", "suspendprogram", "resumeprogram"]  # What-ifs follo
 _KNOWN = {
     "": r"""selecttype=select/(cons_res|cons_tres|linear) preempttype=preempt/(partition_prio|qos)
         selecttypeparameters=cr_(cpu|core)(_memory|_default_dist_block)? preemptmode=(requeue|cancel)""",
-    "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus procs boards sockets socketsperboard partitions
-        corespersocket corespeccount cpuspeclist realmemory memspeclimit features? weight reason comment
+    "nodename": """nodename nodehostname nodeaddr bcastaddr port cpus boards sockets socketsperboard partitions
+        corespersocket corespeccount cpuspeclist realmemory memspeclimit features weight reason comment
         gres=(gres/)?(gpu|shard|mps)(:.*)? state=(?!.*(drain|fail|(?<!powered_)down)).*""",
     "partitionname": """partitionname nodes nodesets maxtime maxnodes=(?!0$).* default priority prioritytier
         priorityjobfactor (allow|deny)(accounts|qos) allowgroups tresbillingweights hidden disablerootjobs state=up tres
-        minnodes=1 total(cpus|nodes) (oversubscribe|shared)=exclusive exclusive=node preemptmode=(requeue|cancel)""",
-    "nodeset": "nodeset nodes feature",
+        minnodes=1 total(cpus|nodes) oversubscribe=exclusive exclusive=node preemptmode=(requeue|cancel)""",
+    "nodeset": "nodeset nodes features",
     "frontendname": r"\w+",
     "database": r"""cluster account user partition parentname share name id descr.* comment lineage lft rgt preempt
         usagefactor=1(\.0*)? preemptmode=(cluster|requeue|cancel|off) .*time=00:00:00
