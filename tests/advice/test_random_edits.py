@@ -176,7 +176,11 @@ def test_a_new_partition_may_not_borrow_a_setting_that_is_not_modelled(setting, 
             "Nodes=n[1-2] PriorityTier=9",
             "PreemptMode",
         ),
-        ("\nPriorityFlags=NO_FAIR_TREE", "\nPriorityWeightFairshare=9", "PriorityFlags"),
+        (
+            "\nPriorityType=priority/multifactor PriorityFlags=NO_FAIR_TREE",
+            "\nPriorityWeightFairshare=9",
+            "PriorityFlags",
+        ),
         ("", "PriorityJobFactor=9", "scontrol show config"),
     ],
 )

@@ -114,6 +114,17 @@ def test_a_full_report_and_then_an_anonymous_one_in_its_place(tmp_path):
 
 
 @pytest.mark.slow
+def test_time_on_hold_makes_no_account_wait_longest(tmp_path):
+    rows = [
+        {"JobID": n, "Account": account, "Submit": n * 4000, "Eligible": n * 4000 + held, "Start": n * 4000 + wait}
+        for n, (account, held, wait) in enumerate([("holder", 9000, 9000), ("waiter", 0, 900)] * 12, 400_000)
+    ]
+    table = pd.DataFrame(rows).assign(End=lambda rows: rows.Start + 60, AllocCPUS=1, State="COMPLETED")
+    table.to_csv(tmp_path / "jobs.txt", sep="|", index=False)
+    assert "Account waiter waits longest: 15 min" in report(tmp_path, "jobs.txt").text
+
+
+@pytest.mark.slow
 def test_a_failed_model_gives_no_what_ifs(tmp_path):
     jobs = simulate(submissions(), cores=64)
     held = jobs.assign(start=jobs.start + 10**6 * (jobs.submit > jobs.submit.max() / 2))

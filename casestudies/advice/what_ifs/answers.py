@@ -217,7 +217,7 @@ class WhatIfs:
                 template = "The model misses the recorded waits of these {kind}s, so they have no row: {names}."
                 notes.append(Note("rows_left_out", template, kind=words(by), names=some(missed)))
         if worst > TRUSTED_FACTOR:
-            template = "The model misses the recorded waits of the jobs that this moves by a factor of {factor:.1f}."
+            template = "For the jobs that the change moves, the model misses their waits by a factor of {factor:.1f}."
             notes.insert(0, Note("missed" if worst <= FAILED_FACTOR else "failed", template, factor=worst))
         return Answer(
             name,
