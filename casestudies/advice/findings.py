@@ -183,7 +183,7 @@ def wrapping(advice: pd.DataFrame) -> str:
 
 
 def withheld(what: str, reason: str) -> str:
-    return f"**{plain(what)}**, because {plain(reason.rstrip('.'))}."
+    return f"**{plain(what)}**, because {plain(reason.removesuffix('.'))}."
 
 
 def trust(score: Scored) -> str:
