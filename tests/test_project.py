@@ -71,11 +71,11 @@ def test_imports_run_one_way():
                 assert DEPTH[imported] <= DEPTH[layer], f"{path.name} imports {imported}"
 
 
-def test_only_the_report_imports_the_operators_tool():
+def test_no_lecture_imports_the_operators_tool():
     importing = [
         path.name for path in ROOT.glob("notebooks/*.ipynb") if "casestudies.advice" in path.read_text("utf-8")
     ]
-    assert importing == ["report.ipynb"]
+    assert sorted(importing) == ["report.ipynb", "wrapping_further.ipynb"]
 
 
 def test_conda_and_pip_pin_the_same_versions():

@@ -73,7 +73,7 @@ class Trials:
     A trial goes on from the saved state only until its last task starts, and then restores only what it changed.
     `most_tasks` is the room kept for a workflow. `effort` counts the scheduler's work, in units of roughly a
     microsecond, so that a limit on it stops at the same place on every computer. The machine is a pool of `cores`,
-    unless it is a `cluster`. There the workflows go to `partition`, or else to the default one.
+    unless it is a `cluster`. The workflows go to this `partition` and `qos`, or else to the default ones.
     """
 
     def __init__(
@@ -86,6 +86,7 @@ class Trials:
         *,
         cluster: Cluster | None = None,
         partition: str | None = None,
+        qos: str | None = None,
     ) -> None:
         policy = as_policy(policy)
         if not isinstance(policy.priority, Multifactor):
@@ -94,7 +95,10 @@ class Trials:
         if "on_demand" in jobs:
             raise InputError("trials can't undo pre-emption; drop the column on_demand")
         machine = cluster or Machine(machine_cores(jobs, cores))
-        self._replay = _Rehearsal(jobs, policy, machine, require_whole("most_tasks", most_tasks), partition)
+        named = {
+            column: name for column, name in {"partition": partition, "queue": partition, "qos": qos}.items() if name
+        }
+        self._replay = _Rehearsal(jobs, policy, machine, require_whole("most_tasks", most_tasks), named)
         self._moment: int | None = None
         self.effort, self._most_effort = 0.0, most_effort
 
@@ -186,11 +190,11 @@ class _Rehearsal(Simulation):
     """
 
     def __init__(
-        self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int, partition: str | None
+        self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int, named: dict[str, str]
     ) -> None:
         if policy._has_python:
             raise InputError("trials can't undo what a scheduler or predictor in Python has learnt")
-        self._named = dict.fromkeys(["partition", "queue"], partition) if partition else {}
+        self._named = named
         super().__init__(_with_spare_rows(jobs, spare_rows, self._named), policy, machine)
         s, self._first = self._state, len(self._jobs) - spare_rows
         self._linked = s.followers
@@ -206,7 +210,7 @@ class _Rehearsal(Simulation):
             )
         for_each_job = [s.jobs, s.queue.neighbours]
         self._untouched = [(as_bytes(array), as_bytes(array).copy()) for array in for_each_job if len(array)]
-        self._fixed_terms: dict[tuple[Task, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._fixed_terms: dict[tuple[Task, ...], tuple[Any, ...]] = {}
         self.first_submit, self._all_rules = self._reached, self._rules
 
     @property
@@ -288,7 +292,9 @@ class _Rehearsal(Simulation):
         records["width"], records["estimate"], records["submit"] = records["cores"], records["request"], self._moment
         if key not in self._fixed_terms:
             self._fixed_terms[key] = self._checked_terms(records["cores"], records["request"])
-        self._priority.constant[rows], self._priority.billing[rows] = self._fixed_terms[key]
+        self._priority.constant[rows], self._priority.billing[rows], held = self._fixed_terms[key]
+        if self._limits and held is not None:
+            self._limits.held[rows] = held
 
         row_of = {task.name: row for row, task in enumerate(tasks)}
         links = sorted((row_of[name], first + row) for row, task in enumerate(tasks) for name in task.after)
@@ -300,14 +306,17 @@ class _Rehearsal(Simulation):
         s.released[0, 0], s.released[1 : len(due) + 1] = len(due), sorted(due, reverse=True)
         return records
 
-    def _checked_terms(self, cores: Integers, request: Integers) -> tuple[np.ndarray, np.ndarray]:
+    def _checked_terms(self, cores: Integers, request: Integers) -> tuple[Any, ...]:
+        """The constant part of each task's priority, what it is billed, and what it counts against caps."""
         guests = job_table({"submit": 0, "runtime": request, "requested_time": request, "cores": cores} | self._named)
         for reason, rows in (
             unplaceable(guests, cores, request, self._machine) | self.policy.limits._refusals(guests, cores, request)
         ).items():
             if rows.any():
                 raise InputError(f"a job of {cores[rows][0]} cores for {request[rows][0]} seconds is {reason}")
-        return self.policy.priority._fixed_terms(guests, cores, request, self._machine)  # type: ignore[union-attr]
+        guests.attrs = self._jobs.attrs
+        terms = self.policy.priority._fixed_terms(guests, cores, request, self._machine)  # type: ignore[union-attr]
+        return *terms, getattr(self.policy.limits._part(guests), "held", None)
 
 
 def _arrays_of(part: Any) -> Iterator[np.ndarray]:
@@ -326,7 +335,7 @@ def _with_spare_rows(jobs: pd.DataFrame, count: int, named: dict[str, str]) -> p
     spare = {"job_id": [f"{GUEST}{row}" for row in range(count)]}
     owners = dict.fromkeys(["user", str(accounts_of(jobs).name)], GUEST)
     rows = pd.DataFrame(spare).assign(submit=jobs.submit.max(), runtime=1, cores=1, **owners)
-    rows = rows.assign(
-        **{column: name for column, name in named.items() if column in jobs and jobs[column].notna().any()}
-    )
+    for column, name in named.items():
+        if column == "qos" or (column in jobs and jobs[column].notna().any()):  # The log's own name for partitions.
+            rows[column] = name
     return job_table(pd.concat([jobs.drop(columns=OUTCOME_COLUMNS, errors="ignore"), rows]))

@@ -156,8 +156,38 @@ def test_advice_uses_the_described_nodes_and_their_busiest_partition(tmp_path):
 
     on_nodes = advice(log, 1, 4, 2)
     assert on_nodes.advice.item() == "wrap"
-    assert "The workflow goes to long, which does the most work." in on_nodes.attrs["notes"]
+    assert "The workflow goes where most work does: the partition long." in on_nodes.attrs["notes"]
     assert advice(read_log(tmp_path / "jobs.csv", cores=24), 1, 4, 2).unwrapped_minutes.item() == 0
     assert advice(log, 1, 13, 2).advice.item() == "over the time limit"
     assert advice(log, 3, 1, 8).advice.item() == "wider than the machine"
     assert advice(log, 2, 1, 8).moments.item() == 20  # Two whole nodes.
+
+
+@pytest.mark.parametrize(
+    ("setting", "qos", "side_by_side", "chain"),
+    [
+        ("", "", "no clear difference", "no clear difference"),
+        ('[[caps]]\njobs = 2\nper = "user"', "", "wrap", "no clear difference"),
+        ("max_job_cores = 32\nmax_time = 60", "", "over a limit on size", "over the time limit"),
+        ("", "|2|", "wrap", "no clear difference"),
+        ("", "01:00:00||cpu=32", "over a limit on size", "over the time limit"),
+        ("", "||node=2", "over a limit on size", "no clear difference"),
+    ],
+)
+def test_advice_obeys_the_sites_limits(setting, qos, side_by_side, chain, tmp_path):
+    (tmp_path / "slurm.conf").write_text(
+        "SelectType=select/linear\nAccountingStorageEnforce=limits,qos\n"
+        "NodeName=n[1-10] CPUs=8\nPartitionName=all Nodes=ALL"
+    )
+    (tmp_path / "qos.txt").write_text(
+        f"Name|Priority|MaxWall|MaxJobsPU|MaxTRESPU\nnormal|0|||\nusual|0|{qos or '||'}\n"
+    )
+    (tmp_path / "site.toml").write_text(f'slurm_conf = "slurm.conf"\nsacctmgr = ["qos.txt"]\n{setting}')
+    rows = [f"{number * HOUR},600,900,8,other,usual" for number in range(40)]
+    (tmp_path / "jobs.csv").write_text("\n".join(["submit,runtime,requested_time,cores,user,qos", *rows]))
+    log = read_log(tmp_path / "jobs.csv", site=tmp_path / "site.toml")
+    wide, long = (wrapping_advice(log, Workflow.grid(*shape, 8, 1200, 1500), moments=4) for shape in [(6, 1), (1, 6)])
+    assert (wide.advice.item(), long.advice.item()) == (side_by_side, chain)
+    if qos == "||node=2":  # Two at a time, so the last pair waits for two others.
+        assert long.unwrapped_minutes.item() == 0
+        assert wrapping_advice(log, Workflow.grid(6, 2, 8, 1200, 1500), moments=4).unwrapped_minutes.max() == 80

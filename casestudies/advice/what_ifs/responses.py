@@ -22,7 +22,7 @@ def adapted(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> pd.DataFram
     """
     jobs = jobs.assign(origin=np.arange(len(jobs)))
     if _what_limits(now) != _what_limits(changed):
-        (cores_now, seconds_now), (most_cores, most_seconds) = _limits(jobs, now), _limits(jobs, changed)
+        (cores_now, seconds_now), (most_cores, most_seconds) = size_limits(jobs, now), size_limits(jobs, changed)
         is_free, cores = ~flags(jobs, PLACED, False), whole_numbers(jobs, "cores")
         is_within = is_free & (requests(jobs)[0] <= seconds_now) & (whole_numbers(jobs, "runtime") <= 1.1 * seconds_now)
         is_narrowed = is_free & (cores <= cores_now) & (cores > most_cores)
@@ -40,7 +40,7 @@ def adapted(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> pd.DataFram
 
 def cant_adapt(jobs: pd.DataFrame, now: Scenario, changed: Scenario) -> np.ndarray:
     """The jobs that a new limit leaves no core or no time."""
-    could, can = (np.minimum(*_limits(jobs, site)) > 0 for site in (now, changed))
+    could, can = (np.minimum(*size_limits(jobs, site)) > 0 for site in (now, changed))
     return could & ~can
 
 
@@ -58,7 +58,7 @@ def _what_limits(site: Scenario) -> list[object]:
     return [site.max_job_cores, site.max_seconds, site.policy.limits, site.slurm_limits, of_partitions]
 
 
-def _limits(jobs: pd.DataFrame, site: Scenario) -> tuple[Integers, Integers]:
+def size_limits(jobs: pd.DataFrame, site: Scenario) -> tuple[Integers, Integers]:
     """The most cores and seconds that each job may have. Its other resources shrink with its cores."""
     cores, of_partitions = whole_numbers(jobs, "cores"), {}
     held = {name: whole_numbers(jobs, name, missing=0) * 1.0 for name in ("cores", "gpus", "memory_mb", "nodes")}

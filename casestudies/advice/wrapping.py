@@ -1,11 +1,12 @@
 """Whether to wrap a workflow, from trials of it in a log."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from casestudies.advice.what_ifs.responses import size_limits
+from casestudies.advice.what_ifs.scenario import scenario_of
 from casestudies.base.clock import DAY, HOUR
 from casestudies.base.notes import Note
 from casestudies.cluster import Partition, partition_names
@@ -17,9 +18,8 @@ from casestudies.jobs.table import checked_jobs, machine_cores
 from casestudies.metadata import Metadata
 from casestudies.simulators import Multifactor, Policy, SubmitOrder
 from casestudies.simulators.batch.policy import NAMED_POLICIES, as_policy
-from casestudies.simulators.site_rules import sites_jobs, sites_nodes
-from casestudies.simulators.slurm.settings import site_slurm
-from casestudies.simulators.trials import FairShare, OutOfEffort, Trials, submission_moments
+from casestudies.simulators.site_rules import sites_jobs, sites_nodes, sites_policy
+from casestudies.simulators.trials import GUEST, FairShare, OutOfEffort, Trials, submission_moments
 from casestudies.sites.wrapping.site import wrapping_site
 from casestudies.workloads.workflows import WRAPPERS, Workflow
 
@@ -52,10 +52,10 @@ def wrapping_advice(
     policy, assumed = _scheduler(jobs, policy, on_nodes=cluster is not None)
     notes += assumed
     partition, cores = busiest_partition(jobs)
-    if partition.name:
-        notes.append(
-            Note("submitted_to", "The workflow goes to {name}, which does the most work.", name=partition.name)
-        )
+    named = _usual_names(jobs, partition)
+    if named:
+        template = "The workflow goes where most work does: " + ", ".join(f"the {key} {{{key}}}" for key in named)
+        notes.append(Note("submitted_to", f"{template}.", **named))
     jobs = sites_jobs(jobs, policy, cluster)
     require_whole("moments", moments, minimum=2)
     effort = (
@@ -67,18 +67,18 @@ def wrapping_advice(
             wrapped.setdefault(candidate, kind)
     if not wrapped:
         raise InputError("no wrapper changes this workflow")
-    if reason := _refusal(workflow, partition, cores):
+    if reason := _refusal(workflow, jobs, named, cores):
         raise InputError(f"a task of this workflow is {reason}")
-    refusals = {kind: _refusal(candidate, partition, cores) for candidate, kind in wrapped.items()}
+    refusals = {kind: _refusal(candidate, jobs, named, cores) for candidate, kind in wrapped.items()}
     fitting = {kind: candidate for candidate, kind in wrapped.items() if not refusals[kind]}
     # The new user belongs to no account or group, so no partition may keep it out.
-    place: dict[str, Any] = {"cluster": cluster.opened(), "partition": partition.name} if cluster else {}
+    nodes = cluster.opened() if cluster else None
 
     runs = None
     for job_share, moment_share, effort_share in _ATTEMPTS:
         recent = _last_jobs(jobs, int(np.ceil(job_share * min(len(jobs), _MOST_JOBS))))
         times = submission_moments(recent, max(2, int(moment_share * moments)), np.random.default_rng(seed))
-        trials = Trials(recent, policy, cores, len(workflow.tasks), effort_share * effort, **place)
+        trials = Trials(recent, policy, cores, len(workflow.tasks), effort_share * effort, cluster=nodes, **named)
         try:
             runs = trials.queue_times({"unwrapped": workflow} | fitting, [fair_share], times)
         except OutOfEffort:
@@ -105,26 +105,41 @@ def busiest_partition(jobs: pd.DataFrame) -> tuple[Partition, int]:
     return partition, cluster.capacity(partition.nodes)["cores"] or 0
 
 
-def _refusal(workflow: Workflow, partition: Partition, cores: int) -> str:
-    if max(task.cores for task in workflow.tasks) > cores:
-        return "wider than the machine"
-    is_too_long = max(task.requested_time for task in workflow.tasks) > (partition.max_seconds or np.inf)
-    return "over the time limit" if is_too_long else ""
+def _usual_names(jobs: pd.DataFrame, partition: Partition) -> dict[str, str]:
+    """The partition, and the QOS that most of its jobs have, as far as there are any."""
+    names = {"partition": partition.name} if partition.name else {}
+    own = jobs[partition_names(jobs, site_of(jobs).cluster) == partition.name] if names else jobs
+    if "qos" in own and own.qos.notna().any():
+        names["qos"] = str(own.qos.mode()[0])
+    return names
+
+
+def _refusal(workflow: Workflow, jobs: pd.DataFrame, named: dict[str, str], cores: int) -> str:
+    """Why the site wouldn't run it, if it wouldn't."""
+    tasks = workflow.jobs(user=GUEST).assign(account=GUEST, **named)
+    tasks.attrs = jobs.attrs
+    most_cores, most_seconds = size_limits(tasks, scenario_of(jobs))
+    reasons = {
+        "wider than the machine": tasks.cores > cores,
+        "over a limit on size": tasks.cores > most_cores,
+        "over the time limit": tasks.requested_time > most_seconds,
+    }
+    return next((reason for reason, rows in reasons.items() if rows.any()), "")
 
 
 def _scheduler(jobs: pd.DataFrame, policy: Policy | str | None, on_nodes: bool) -> tuple[Policy, list[Note]]:
-    notes = []
+    assumed = []
     if policy is None and Metadata(jobs).slurm_conf is None:
         policy = wrapping_site(cores_per_node=Metadata(jobs).node_slots or 1).policy()
         template = (
             "No slurm_conf was given, so age and fair share are assumed to weigh alike, and size a tenth as much."
         )
-        notes = [Note("assumed_weights", template)]
-    elif policy is None or policy == "slurm":
-        policy, notes = site_slurm(site_of(jobs), on_nodes=on_nodes)
-    policy = as_policy(policy)
+        assumed = [Note("assumed_weights", template)]
+    rules, notes = sites_policy(jobs, as_policy(policy or "slurm"), on_nodes)
+    # The log's jobs did run, so only the workflow is held to the limits on size.
+    rules = replace(rules, limits=replace(rules.limits, max_job_cores=None, max_request_seconds=None))
     # Without weights, the multifactor priority is the order of submission.
-    return replace(policy, priority=Multifactor()) if policy.priority == SubmitOrder() else policy, notes
+    return replace(rules, priority=Multifactor()) if rules.priority == SubmitOrder() else rules, assumed + notes
 
 
 def _last_jobs(jobs: pd.DataFrame, count: int) -> pd.DataFrame:
