@@ -62,6 +62,8 @@ def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (
             )
         else:
             where_to_look = "Look at limits, reservations and downtime before you buy."
+            if row.busy_gpus > 0:
+                where_to_look += " Only an export with ReqTRES shows a wait for one model of GPU."
             sentences.append(f"**Jobs waited although {place} mostly had room for them.** {evidence} {where_to_look}")
     return sentences
 

@@ -1,6 +1,6 @@
 """What `sacctmgr -P show assoc` and `sacctmgr -P show qos` print: Slurm's accounts, shares, QOS and limits."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ ASSOC_COMMAND = (
 )
 _ADVICE = f"save the output of `sacctmgr -P show qos` or `{ASSOC_COMMAND}`, with its header"
 _SPELLINGS = {"par name": "parentname", "fairshare": "share", "maxtrespj": "maxtres", "maxtresperjob": "maxtres"}
+_SPELLINGS |= {f"max{what}per{who}": f"max{what}p{who[0]}" for what in ("jobs", "tres") for who in ("user", "account")}
 _CASELESS = ["cluster", "account", "parentname", "name", "preempt", "preemptmode", "flags"]
 
 
@@ -33,6 +34,12 @@ class Database:
         while below := [name for name, parent in parents.items() if parent in found and name not in found]:
             found |= dict.fromkeys(below)
         return list(found)
+
+    def spell_as(self, column: str, names: Collection[str]) -> None:
+        """Slurm stores users and partitions in lower case, and finds them in any."""
+        spelled = {name.lower(): name for name in names} | {name: name for name in names}
+        for row in filter(lambda row: column in row, self.associations):
+            row[column] = spelled.get(row[column]) or spelled.get(row[column].lower(), row[column])
 
 
 def read_sacctmgr(paths: Iterable[str | Path], cluster_name: str = "") -> Database:

@@ -37,6 +37,7 @@ class SlurmFiles(str):
             for fault in conf.faults:
                 raise InputError(fault)
             database = database or read_sacctmgr(sacctmgr, conf.value("clustername"))
+            database.spell_as("partition", [record["partitionname"] for record in conf.records["partitionname"]])
             files._contents = conf, database
             if cluster := conf_cluster(conf):
                 files.cluster = with_database(cluster, conf, database)

@@ -27,7 +27,7 @@ def _with(qualifiers: str, thing: str) -> str:
 
 def _counted(thing: str, qualifiers: str = "") -> str:
     """Never the singular alone: TotalCPU and cpu_used are times."""
-    return f"(?:n|num|numberof|total)?(?:{_with(qualifiers, f'(?:n|num|numberof)?{thing}s|{thing}(?:count|num)')})"
+    return f"(?:n|num|numberof|total)?(?:{_with(qualifiers, f'{thing}(?:s|count|num)|(?:n|num|numberof){thing}s?')})"
 
 
 # Patterns in order of preference, for names without case, spaces or punctuation.
@@ -42,10 +42,10 @@ _USUAL_NAMES = {
     "runtime": f"elapsedraw elapsed runtime elapsedtime duration executiontime {_with('used|actual', _WALL)}",
     # Batsim's requested number is what the job got. Its allocated_processors lists their ids.
     "cores": f"alloccpus ncpus requestednumberof(?:processors|resources) {_counted(_CORES, _HELD)} cores "
-    f"{_counted(_CORES)}|nproc",
+    f"{_counted(_CORES)} {_with('alloc|allocated', 'cpu|core')}",
     "requested_cores": _counted(_CORES, _ASKED),
     "requested_time": f"timelimit timelimitraw {_with(_ASKED + '|limit|max', f'(?:run)?time|{_WALL}')} hrt {_WALL}",
-    "user": f"user username owner {_DISGUISED.format('user')} iduser uid",
+    "user": f"user username owner {_DISGUISED.format('(?:user|usr|owner)')} iduser uid login|submitter",
     "group": f"group groupname {_DISGUISED.format('group')} idgroup gid",
     "account": f"account project {_DISGUISED.format('(?:account|project)')}",
     "queue": f"partition queue qname {_DISGUISED.format('(?:partition|queue)')}",
@@ -53,7 +53,7 @@ _USUAL_NAMES = {
     "status": "state status statesimple",
     "nodes": f"nnodes {_counted('(?:node|host)', _HELD)} (?:num|total)nodes {_counted('node')}|nhosts "
     f"{_counted('node', _ASKED)}",
-    "gpus": f"{_counted('gpu', _HELD)} {_counted('gpu')} {_counted('gpu', _ASKED)}",
+    "gpus": f"{_counted('gpu', _HELD)} {_counted('gpu')} {_counted('gpu', _ASKED)} {_with('alloc|req|gres', 'gpu')}",
     "memory_mb": f"reqmem memory mem {_with('alloc|allocated', 'mem|memory')} {_with(_ASKED, 'mem|memory')}",
     "array_id": "arrayid arrayjobid idarrayjob",
     "cluster": "cluster clustername",
@@ -79,18 +79,8 @@ _SUFFIXES = dict.fromkeys(columns_of(Kind.DURATION), _SHORT_SECONDS | _SECONDS) 
 }
 _FIXED_UNITS = {"timelimitraw": MINUTE, "elapsedraw": 1}
 _FREE_TEXT = {"jobname", "name", "workdir", "submitline", "command", "comment", "admincomment", "systemcomment"}
-_FREE_TEXT |= {
-    "constraints",
-    "features",
-    "extra",
-    "reason",
-    "stdin",
-    "stdout",
-    "stderr",
-    "container",
-    "licenses",
-    "wckey",
-}
+_FREE_TEXT |= {"constraints", "features", "extra", "reason", "licenses", "wckey"}
+_FREE_TEXT |= {"stdin", "stdout", "stderr", "container"}
 _HOLDING = {",": {"alloctres", "reqtres", "nodelist", "allocgres", "reqgres", "flags"}, " ": {"state", "nodelist"}}
 _ONLY_SACCT = {"jobidraw", "alloccpus", "alloctres", "reqcpus", "nnodes", "elapsedraw", "timelimitraw"}
 

@@ -158,6 +158,8 @@ def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
         cluster = _in_service(cluster, jobs, settings.get("slurm_conf", SlurmFiles()))
         describe_cluster(jobs, cluster)
         metadata.cores = metadata.cores or cluster.cores
+    if "sacctmgr" in settings and not settings["slurm_conf"].fault:
+        settings["slurm_conf"].contents()[1].spell_as("user", labels(jobs, "user").categories)
     if "slurm_conf" in settings and any(is_kind(note, "numbered_resources") for note in metadata.notes):
         _check_numbered_gpus(jobs, settings["slurm_conf"])
     if "queues" in settings:

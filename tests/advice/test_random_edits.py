@@ -190,6 +190,25 @@ def test_an_edit_that_rests_on_something_unknown_is_not_trusted(has, gets, named
     assert named in answer.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("qos", "named"),
+    [
+        ("GrpTRESRunMins\nnormal|cpu=600", "GrpTRESRunMins"),
+        ("MaxTRESPU\nnormal|billing=8", "MaxTRESPU"),
+        ("GrpTRESRunMins\nnormal|\nunused|cpu=600", None),
+    ],
+)
+def test_nothing_is_trusted_under_a_limit_on_running_work_that_is_not_modelled(qos, named, tmp_path):
+    conf = "AccountingStorageEnforce=limits\n" + TINY.format("")
+    files = {"now.conf": conf, "more.conf": f"{conf} Nodes=n[1-2]", "qos.txt": f"Name|{qos}"}
+    for name, text in (files | {"site.toml": 'slurm_conf = "now.conf"\nsacctmgr = "qos.txt"'}).items():
+        (tmp_path / name).write_text(text)
+    model = WhatIfs(recorded(tmp_path / "site.toml", stream("cpu", 0.9, 8, days=1)), workers=1)
+    for answer in (model.ask(tmp_path / "more.conf"), model.more_work(0.1)):
+        assert answer.trusted == (named is None)
+        assert named is None or named in answer.notes[0]
+
+
 def test_a_default_or_a_unit_hides_no_edit(tmp_path):
     conf = TINY.format("")
     with pytest.raises(Withheld, match="CR_CPU"):

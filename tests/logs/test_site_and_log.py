@@ -146,3 +146,24 @@ def test_a_log_of_several_clusters_is_not_replayed_as_one(tmp_path):
     (tmp_path / "log.txt").write_text(f"Cluster|{HEADER}\nelm|{job(1)}\noak|{job(2)}\n")
     assert_refused(run("simulate", "log.txt", "--cores", 4, "--policy", "easy", cwd=tmp_path), "elm, oak")
     assert json.loads(run("summary", "log.txt", "--cores", 4, "--json", cwd=tmp_path).stdout)["utilization"] is None
+
+
+@pytest.mark.parametrize(
+    ("associations", "at_once"),
+    [("lab|bo||2", 2), ("lab|BO||2", 2), ("lab|Bo|main|3", 3), ("lab|Bo||1\nlab|Bo|Main|3", 3), ("lab|Bo|other|3", 6)],
+)
+def test_a_job_finds_its_association(associations, at_once, read):
+    lines = [job(n, start=600 * n, partition="Main").replace("ada", "Bo") for n in range(6)]
+    jobs = read(CONF.replace("main", "Main"), *lines, assoc=f"Account|User|Partition|MaxJobs\n{associations}")
+    assert (simulate(jobs, policy="easy").wait == 0).sum() == at_once
+
+
+def test_a_limit_under_its_long_name(read):
+    jobs = read(CONF, *(job(n, start=600 * n) for n in range(6)), qos="Name|MaxJobsPerUser\nnormal|2")
+    assert (simulate(jobs, policy="easy").wait == 0).sum() == 2
+
+
+@pytest.mark.parametrize("names", ["alloc_cpu,num_gpu,login", "ncpu,gpu_req,usr", "cpu_alloc,gres_gpu,owner_name"])
+def test_columns_named_in_the_singular(names, tmp_path):
+    (tmp_path / "log.csv").write_text(f"submit,runtime,cpus_req,cpu_used,{names}\n{BEGIN},60,1,400,8,2,ada\n")
+    assert read_log(tmp_path / "log.csv", cache=False).loc[0, ["cores", "gpus", "user"]].tolist() == [8, 2, "ada"]

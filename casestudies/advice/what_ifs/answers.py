@@ -29,13 +29,15 @@ from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.shortages import shortages
 from casestudies.estimators.usage import utilization
 from casestudies.jobs.table import checked_jobs, labels
-from casestudies.simulators.slurm.unmodelled import woken
+from casestudies.simulators.batch.limits import owners_of
+from casestudies.simulators.slurm.unmodelled import running_limits, woken
 
 _FEWEST_JOBS_FOR_WORKERS = 10_000
 _MORE_WORK = [0.05, 0.1, 0.2, 0.4, 0.8]
 _NOTABLE_SHARE = 0.02  # Of all waiting. Nothing is bought for a partition with less.
 _BROKEN = 1.5  # Times today's turnaround.
 _OFF_AFTER_MINUTES = 30
+_DEPENDS = "The effect depends on the site's {name}, which isn't modelled."
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class WhatIfs:
         self._model = self.score.model
         self._workers = workers if len(self._model.scored) >= _FEWEST_JOBS_FOR_WORKERS else 1
         self.days = (self._model.last - self._model.first) / DAY
+        self._standing_doubts = [note for note in self.score.notes if note.kind == "backlog_unexplained"]
+        if (slurm := self._stated.slurm) and slurm.has_database:
+            owners = owners_of(self._model.jobs)
+            limits = running_limits(*slurm.contents(), [*owners["account"].unique(), *owners["qos"].unique()])
+            self._standing_doubts += [Note("rough", _DEPENDS, name=name) for name in limits]
 
     def ask(self, changed_site_file: str | PathLike[str]) -> Answer:
         """What the site would be like under an edited copy of its site file, or of its slurm.conf."""
@@ -113,7 +120,7 @@ class WhatIfs:
             yield Note("rough", "Under a limit on nodes, the model takes the jobs to share their nodes without gaps.")
         if stated.slurm and changed.slurm:
             for name in woken(stated.slurm.contents(), changed.slurm.contents()):
-                yield Note("rough", "The effect depends on the site's {name}, which isn't modelled.", name=name)
+                yield Note("rough", _DEPENDS, name=name)
             if changed == stated and not stated.slurm.conf.settings:
                 yield Note("rough", "The effect depends on settings that the files lack. Add `scontrol show config`.")
         if stated.cluster:
@@ -205,7 +212,7 @@ class WhatIfs:
             raise Withheld(Note("jobs_lost", "{count:,} jobs could no longer run", count=lost))
         again = self._waits_again
         row = effects(before, after, pd.Series(np.zeros(len(scored), np.int8)), again).iloc[0]
-        notes = [note for note in self.score.notes if note.kind == "backlog_unexplained"]
+        notes = list(self._standing_doubts)
         is_trusted, tables, worst = self.score.is_trusted and not notes, [], 1.0
         for by, factors in self._factors.items():
             table = effects(before, after, scored[by], again).rename_axis(by)

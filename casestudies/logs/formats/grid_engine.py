@@ -51,7 +51,7 @@ _MOST_STRAY_COLONS = 64
 # Sites name their own resources. These are the usual ones, in order of preference.
 _MEMORY = ["m_mem_free", "mem_free", "mem_per_core|mem|h_data|h_rss|virtual_free|vf", "h_vmem"]
 _GPUS = r"(?i)[ ,](?:n?gpus?|num_gpus?|gpu_cards?|nvidia_gpus?|cuda)=(?P<value>[\d.]+)"
-_EXCLUSIVE = r"(?i)[ ,]excl(?:usive)?=(?:true|1)\b"
+_EXCLUSIVE = r"(?i)[ ,]excl(?:usive)?(?:=true|=1)?(?:[ ,]|$)"
 _CONSUMABLE = "the column consumable of qconf -sc (YES, HOST or JOB)"
 _FEATURE = r"[ ,]((?!(?:q|qname|excl|exclusive|[hs]_\w+)=)\w+=(?!FALSE|false|INFINITY)[A-Za-z*][^ ,]*)"
 _KILLED_AT_A_LIMIT = 37  # Of runtime, CPU time or memory.

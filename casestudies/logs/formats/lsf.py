@@ -98,9 +98,7 @@ def _add(reading: Reading, lines: Integers, cells: Cells) -> None:
         positive(numbers(cells[name])) for name in ("submitTime", "beginTime", "startTime", "eventTime")
     )
     slots, nodes, node_list = _placement(cells["execHosts"])
-    tasks = first_known(
-        slots, numbers(cells["numProcessors"])
-    )  # With an affinity request, each may hold several slots.
+    tasks = first_known(slots, numbers(cells["numProcessors"]))  # With affinity, each may hold several slots.
     running = positive(numbers(cells["runtime"]))
     was_suspended = running < end - start - MINUTE
     reading.count("suspended", was_suspended, lines)

@@ -34,7 +34,7 @@ from casestudies.logs.values import (
 )
 
 RECORD = r"^\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;]*;"
-_GPU_NAMES = ["ngpus", "gpus", "gpu"]  # Sites name the resource themselves.
+_GPU_NAMES = ["ngpus", "gpus", "gpu", "ngpu", "num_gpus"]  # Sites name the resource themselves.
 _SHARING = ["place", "nodes", "naccesspolicy", "x", "node_exclusive"]  # Each can ask for whole nodes.
 _RESOURCES = ["walltime", "select", "ncpus", "procs", "mem", "pmem", "feature", *_GPU_NAMES, *_SHARING]
 _KEYS = [

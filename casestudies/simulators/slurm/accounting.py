@@ -92,12 +92,15 @@ class SlurmLimits:
         whose: dict[str, Any]
         for (account, user, partition), limits in self._of_association.items():
             below = [account] if user else None if account == ROOT else self._database.accounts_under([account])
+            # In a partition where a user has another association, only that one counts.
+            rest = [name for name in self._qos_of if (account, user, name) not in self._of_association]
+            where = partition or (rest if len(rest) < len(self._qos_of) else None)
             for (sharing, amount, gpu), most in limits.items():
                 if not user and sharing != "all":  # Such a limit of an account holds for each of its users.
                     continue
                 rivals = ["user", "account"] if sharing == "association" else [sharing]
                 first = [name for name, own in self._of_qos.items() if any((s, amount, gpu) in own for s in rivals)]
-                whose = {"user": user, "account": below, "partition": partition, "unless_qos": first}
+                whose = {"user": user, "account": below, "partition": where, "unless_qos": first}
                 yield from _caps(sharing, amount, gpu, most, whose | {"unless_partition": self._partitions_of(first)})
         for name, limits in self._of_qos.items():
             for limit, most in limits.items():
@@ -129,8 +132,8 @@ class SlurmLimits:
         if "overpartqos" in self._flags.get(qos, []):
             order.reverse()
         chain = [self._of_qos.get(name, {}) for name in order]
-        chain += [self._of_association.get((account, user, where), {}) for where in (partition, None)]
-        chain += self._above(account)
+        where = partition if (account, user, partition) in self._of_association else None
+        chain += [self._of_association.get((account, user, where), {}), *self._above(account)]
         most: dict[str, int] = {}
         for (_, amount, kind), value in {key: n for limits in chain[::-1] for key, n in limits.items()}.items():
             if kind in ("", gpu):

@@ -72,6 +72,7 @@ _WAKING = {
     "priorityflags=.*(no_fair_tree|depth_oblivious).*": "priorityweightfairshare|share",
     "(grp|max)(tres|submit|wall|jobs).*": "accountingstorageenforce",
 }
+_ON_RUNNING_WORK = re.compile(r"(grp|max)\w+runmins.*|grp(tres|cpus|nodes|mem)|max(tres|cpus|nodes)p[ua]")
 _KNOWN_PATTERNS = {kind: re.compile("|".join(names.split())) for kind, names in _KNOWN.items()}
 _LISTS = re.compile(r"gres|flags|selecttypeparameters|(grp|max)tres(p[ua])?")  # Each of their items has its own fate.
 
@@ -158,6 +159,15 @@ def woken(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database]) 
     for (kind, key), values in _unmodelled(*changed, (), True, True).items():
         if any(re.fullmatch(idle, f"{key}={value.lower()}") for value in values.values()):
             yield words(_spelling(*changed, kind, key))
+
+
+def running_limits(conf: SlurmConf, database: Database, in_use: Collection[str]) -> Iterator[Note]:
+    """The enforced limits on running work that aren't modelled, of the accounts and QOS `in_use` or above those."""
+    names = {"root", *in_use, *(row.get("qos", "").lower() for row in conf.records["partitionname"])}
+    for (kind, key), values in _unmodelled(conf, database, (), True, True).items() if conf.enforces("limits") else ():
+        owners = (owner.partition("/")[0] for owner in values)
+        if kind == "database" and _ON_RUNNING_WORK.fullmatch(key) and names & set(database.accounts_under(owners)):
+            yield words(database.spellings[key])
 
 
 def edited(now: tuple[SlurmConf, Database], changed: tuple[SlurmConf, Database]) -> list[str]:
