@@ -84,7 +84,7 @@ class Run:
         """Print each study's folder once that is complete."""
         with staging_in(self.folder) as staging:
             groups = {
-                study.name: [self._execution(name, notebook, staging) for name, notebook in study.notebooks.items()]
+                study.name: [self._execution(name, study.notebooks[name], staging) for name in self._in_order(study)]
                 for study in self._studies.values()
             }
             with closing(run_groups(groups, self._kernels)) as finished:
@@ -95,6 +95,10 @@ class Run:
                     print(self.folder / study, flush=True)
         if self._refreshes_checkout:
             self._refresh_guides()
+
+    def _in_order(self, study: StudyNotebooks) -> list[str]:
+        """The notebook that takes more of the reader's parameters runs first, so that a bad one is refused soon."""
+        return sorted(study.notebooks, key=lambda name: -len(self._given[name]))
 
     def _execution(self, name: str, notebook: Any, staging: Path) -> Execution:
         given = self._given[name] | self._flags
