@@ -17,12 +17,6 @@ from casestudies import simulate
 from casestudies.commands.runner import STUDIES
 
 COMMAND = ["-m", "casestudies"]
-FULL_SCC = """
-import numpy as np
-from casestudies.simulators.buy_in import simulate_nodes
-from casestudies.sites import scc_site
-simulate_nodes(*scc_site().draw(np.random.default_rng(0)))
-"""
 
 
 def children_cpu_seconds() -> float:
@@ -64,17 +58,11 @@ def start() -> pd.DataFrame:
     return table.assign(**{"times the import": table["CPU s"] / table["CPU s"]["importing pandas and numba"]})
 
 
-def runs() -> pd.DataFrame:
-    """The large runs, with compiled code cached and the logs at hand."""
+def report() -> pd.DataFrame:
+    """The report on 298,092 jobs, with compiled code cached."""
     measure(*COMMAND, "compile")
     with tempfile.TemporaryDirectory() as out:
-        rows = {
-            "the SCC's 17.4 million jobs, generated and simulated": measure("-c", FULL_SCC),
-            "report CEA-Curie": measure(*COMMAND, "report", "CEA-Curie", "--no-cache", "--out", out),
-            "reproduce --quick": measure(*COMMAND, "reproduce", "--quick", "--strict", "--out", out),
-            "reproduce": measure(*COMMAND, "reproduce", "--strict", "--out", out),
-        }
-    return pd.DataFrame(rows).T
+        return pd.DataFrame({"report": measure(*COMMAND, "report", "CEA-Curie", "--no-cache", "--out", out)}).T
 
 
 def what_if() -> pd.DataFrame:
@@ -96,20 +84,17 @@ def what_if() -> pd.DataFrame:
         return pd.DataFrame({"what-if": measure(*COMMAND, *command)}).T
 
 
-def studies() -> pd.DataFrame:
-    """Each study alone at full size."""
+def lectures() -> pd.DataFrame:
+    """Each paper's lecture alone at full size, with compiled code cached."""
     measure(*COMMAND, "compile")
     with tempfile.TemporaryDirectory() as out:
-        return pd.DataFrame({s: measure(*COMMAND, "reproduce", s, "--strict", "--out", out) for s in STUDIES}).T
+        options = ["--papers-only", "--strict", "--out", out]
+        return pd.DataFrame({study: measure(*COMMAND, "reproduce", study, *options) for study in STUDIES}).T
 
 
 def fresh_clone() -> pd.DataFrame:
-    """What a first `make figures` runs once `.venv` is there, in a clone with nothing compiled. Then `--quick`."""
+    """What a first `make figures` runs once `.venv` is there, in a clone with nothing compiled."""
     with tempfile.TemporaryDirectory() as clone, chdir(clone):
         subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], "."], check=True)
-        commands = {"reproduce, compiling first": [], "reproduce --quick, compiled": ["--quick"]}
-        rows = {
-            name: measure(*COMMAND, "reproduce", "--strict", *flags, PYTHONPATH=clone, XDG_CACHE_HOME=f"{clone}/.cache")
-            for name, flags in commands.items()
-        }
-    return pd.DataFrame(rows).T
+        row = measure(*COMMAND, "reproduce", "--strict", PYTHONPATH=clone, XDG_CACHE_HOME=f"{clone}/.cache")
+    return pd.DataFrame({"reproduce, compiling first": row}).T

@@ -13,9 +13,9 @@ PARTS = [
     replay.scaling,
     replay.overload,
     commands.start,
-    commands.runs,
+    commands.report,
     commands.what_if,
-    commands.studies,
+    commands.lectures,
     commands.fresh_clone,
 ]
 TABLES = {part.__name__: part for part in PARTS}
