@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from casestudies.jobs.table import Integers
 from casestudies.logs.columns import free_text_positions, is_sacct, recognise
 from casestudies.logs.fields import csv_columns, single_spaced, whole_records
 from casestudies.logs.formats.slurm import STATES
-from casestudies.logs.formats.table import read_table
+from casestudies.logs.formats.table import Table
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import Lines
 from casestudies.logs.values import Batches, Flags, equals, extract, flags, matches, relabel
@@ -77,9 +76,11 @@ def read_delimited(reading: Reading, first_layout: Layout) -> None:
         blocks = chain([first] if first else [], blocks)
         if first and DASHES.fullmatch(dashes := first.text[0].as_py()):
             header = [layout.header_line[slice(*match.span())].strip() for match in re.finditer("-+", dashes)]
-            read_table(reading, "csv", header, partial(_fixed_width_cells, reading, dashes, blocks))
+            table = Table(reading, "csv", header)
+            table.read(_fixed_width_cells(reading, dashes, blocks, table.wanted))
         else:
-            read_table(reading, "csv", layout.header, partial(_cells, reading, layout, blocks), layout.delimiter == ";")
+            table = Table(reading, "csv", layout.header, points_may_group=layout.delimiter == ";")
+            table.read(_cells(reading, layout, blocks, table.wanted))
 
 
 def _sections(reading: Reading, layout: Layout) -> Iterator[tuple[Layout, Lines]]:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from casestudies.logs.fields import pairs_on_lines, unbroken
 from casestudies.logs.formats import slurm
-from casestudies.logs.formats.table import read_table
+from casestudies.logs.formats.table import Table
 from casestudies.logs.runs import Reading
 from casestudies.logs.values import Batches, Cells, equals, flags, matches, relabel
 
@@ -23,21 +23,22 @@ _BEFORE_THE_NAME = ["jobid", "userid", "groupid"]  # A job's name isn't quoted, 
 
 
 def read_jobcomp(reading: Reading) -> None:
-    def batches(wanted: Mapping[str, int]) -> Batches:
-        for lines in unbroken(reading, r"^\s*JobId=\d", " JobState=", lambda states: states == 0):
-            is_record = matches(lines.text, RECORD) & (pc.count_substring(lines.text, " JobState=").to_numpy() > 0)
-            is_record &= ~matches(lines.text, r"\SJobId=\d+ UserId=|\S JobId=\d+ UserId=")  # Two run together.
-            reading.reject(lines.numbers[~is_record])
-            reading.require_mostly_readable(so_far=True)
-            lines = lines.where(is_record)
-            cells = pairs_on_lines(lines.text, " ").columns(reading, _KEYS, _BEFORE_THE_NAME)
-            if "WorkDir" in reading.columns and "SubmitTime" not in reading.columns:
-                reading.advice = f"Older versions of Slurm write no SubmitTime to this file. {slurm.ADVICE}"
-            columns = _as_in_sacct(cells)
-            yield lines.numbers, {name: columns[_COLUMNS[at]] for name, at in wanted.items()}
+    table = Table(reading, "slurm", [_AS_IN_SACCT.get(key, key) for key in _COLUMNS], is_own_header=False)
+    table.read(_batches(reading, table.wanted))
 
-    header = [_AS_IN_SACCT.get(key, key) for key in _COLUMNS]
-    read_table(reading, "slurm", header, batches, is_own_header=False)
+
+def _batches(reading: Reading, wanted: Mapping[str, int]) -> Batches:
+    for lines in unbroken(reading, r"^\s*JobId=\d", " JobState=", lambda states: states == 0):
+        is_record = matches(lines.text, RECORD) & flags(pc.match_substring(lines.text, " JobState="))
+        is_record &= ~matches(lines.text, r"\S ?JobId=\d+ UserId=")  # Two run together.
+        reading.reject(lines.numbers[~is_record])
+        reading.require_mostly_readable(so_far=True)
+        lines = lines.where(is_record)
+        cells = pairs_on_lines(lines.text, " ").columns(reading, _KEYS, _BEFORE_THE_NAME)
+        if "WorkDir" in reading.columns and "SubmitTime" not in reading.columns:
+            reading.advice = f"Older versions of Slurm write no SubmitTime to this file. {slurm.ADVICE}"
+        columns = _as_in_sacct(cells)
+        yield lines.numbers, {name: columns[_COLUMNS[at]] for name, at in wanted.items()}
 
 
 def _as_in_sacct(cells: Cells) -> Cells:

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -13,9 +12,9 @@ from casestudies.errors import InputError
 from casestudies.jobs.table import Integers
 from casestudies.logs.columns import recognise
 from casestudies.logs.formats import slurm
-from casestudies.logs.formats.table import read_table
+from casestudies.logs.formats.table import Table
 from casestudies.logs.runs import NotALog, Reading
-from casestudies.logs.values import Batches, as_cells
+from casestudies.logs.values import as_cells
 
 _MAX_RECORD_CHARACTERS = 64 * 2**20
 _BATCH_RECORDS = 10_000
@@ -79,8 +78,7 @@ def json_batches(
 
 def read_sacct_json(reading: Reading, is_wrapped: bool) -> None:
     batches = json_batches(reading, slurm.flatten, slurm.JSON_KEYS, is_wrapped)
-    cells = partial(_named_cells, batches, slurm.JSON_HEADER)
-    read_table(reading, "json", slurm.JSON_HEADER, cells, is_own_header=False)
+    _read_table(Table(reading, "json", slurm.JSON_HEADER, is_own_header=False), slurm.JSON_HEADER, batches)
 
 
 def read_flat_json(reading: Reading, is_wrapped: bool) -> None:
@@ -91,10 +89,10 @@ def read_flat_json(reading: Reading, is_wrapped: bool) -> None:
         raise NotALog(f"{reading.file.name} is JSON, but not a list of jobs from sacct, Grid Engine or HTCondor")
     if all(isinstance(value, dict) for value in first[1][0].values()):
         raise NotALog(f'{reading.file.name} is JSON by column. Save a record for each job: in pandas, orient="records"')
-    read_table(reading, "json", header, partial(_named_cells, chain([first], batches), header))
+    _read_table(Table(reading, "json", header), header, chain([first], batches))
 
 
-def _named_cells(batches: Iterator[Any], header: list[str], wanted: Mapping[str, int]) -> Batches:
-    for lines, records in batches:
-        cells = as_cells(records, {header[at] for at in wanted.values()})
-        yield lines, {name: cells[header[at]] for name, at in wanted.items()}
+def _read_table(table: Table, header: list[str], batches: Iterable[tuple[Integers, list[Record]]]) -> None:
+    keys = {name: header[at] for name, at in table.wanted.items()}
+    texts = ((lines, as_cells(records, keys.values())) for lines, records in batches)
+    table.read((lines, {name: cells[key] for name, key in keys.items()}) for lines, cells in texts)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from casestudies.base.notes import from_stored, to_stored
 from casestudies.errors import InputError
 from casestudies.jobs.schema import WHOLE_KINDS, Kind, columns_of
 from casestudies.jobs.table import checked_jobs, flags, whole_numbers
-from casestudies.logs.formats.table import read_table
+from casestudies.logs.formats.table import Table
 from casestudies.logs.runs import Reading
 from casestudies.logs.text import LogFile, listed
 from casestudies.logs.values import Batches
@@ -129,7 +128,8 @@ def read_parquet(reading: Reading) -> None:
         _add_stored(reading, jobs)
         return
     with _opened(reading.file) as stored:
-        read_table(reading, "parquet", stored.schema_arrow.names, partial(_batches, reading, stored))
+        table = Table(reading, "parquet", stored.schema_arrow.names)
+        table.read(_batches(reading, stored, table.wanted))
 
 
 def _add_stored(reading: Reading, jobs: pd.DataFrame) -> None:

@@ -1,7 +1,7 @@
 """Rows with named columns as runs: `sacct` in any layout, and other tables with usual or mapped names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from casestudies.base.clock import MINUTE
 from casestudies.base.notes import words
 from casestudies.jobs.schema import Kind, columns_of
 from casestudies.jobs.table import Integers
-from casestudies.logs.columns import Column, is_sacct, is_slurm_database, overlooked, recognise, require_essentials
+from casestudies.logs.columns import is_sacct, is_slurm_database, overlooked, recognise, require_essentials
 from casestudies.logs.formats import slurm
 from casestudies.logs.runs import NEVER_STARTED, PENDING, STILL_RUNNING, Reading
 from casestudies.logs.text import quoted
@@ -36,57 +36,52 @@ _Amounts = Mapping[str, Floats]
 _ADVICE = 'A site file can give a date_format, and name columns under [columns], such as submit = "Queued at".'
 
 
-def read_table(
-    reading: Reading,
-    kind: str,
-    header: Sequence[str],
-    batches: Callable[[Mapping[str, int]], Batches],
-    points_may_group: bool = False,
-    is_own_header: bool = True,
-) -> None:
-    """`batches` takes the wanted columns' positions, and gives line numbers and those columns' text.
+class Table:
+    """The rows under one header. A reader gives `read` the text of the columns at the `wanted` positions.
 
     A reader that translates its log's names into a header of its choice accounts for the columns itself.
     """
-    from_sacct = is_sacct(header)
-    reading.format, reading.advice = ("slurm", slurm.ADVICE) if from_sacct else (kind, _ADVICE)
-    mapping = reading.options.columns if is_own_header else {}
-    found = recognise(header, mapping)
-    require_essentials(found, header, mapping, reading.file.name, reading.advice)
-    reading.ids_are_unique = from_sacct and "job_id" in found
-    if "start" in found and found["start"].position == found["submit"].position:
-        del found["start"]
-    if is_own_header:
-        reading.saw_columns(filter(None, header), [column.name for column in found.values()])
-    for name, column in ({} if from_sacct else overlooked(header, found)).items():
-        reading.note("column_unknown", column=quoted(column), name=words(name))
-    if "cores" not in found and "tres" not in found:
-        reading.note("requested_cores")
-    if from_sacct and "job_id" not in found:
-        reading.note("no_job_id")
-    table = _Table(reading, header, found, points_may_group)
-    for lines, cells in batches({name: column.position for name, column in found.items()}):
-        if len(lines):
-            table.add(lines, cells)
-    if from_sacct:
-        slurm.warn_of_narrow_exports(reading)
 
-
-class _Table:
     def __init__(
-        self, reading: Reading, header: Sequence[str], found: Mapping[str, Column], points_may_group: bool
+        self,
+        reading: Reading,
+        kind: str,
+        header: Sequence[str],
+        points_may_group: bool = False,
+        is_own_header: bool = True,
     ) -> None:
-        self._reading, self._found, self._clock = reading, found, Clock(reading)
-        self._from_sacct = is_sacct(header)
+        self._from_sacct = from_sacct = is_sacct(header)
+        reading.format, reading.advice = ("slurm", slurm.ADVICE) if from_sacct else (kind, _ADVICE)
+        mapping = reading.options.columns if is_own_header else {}
+        self._found = found = recognise(header, mapping)
+        require_essentials(found, header, mapping, reading.file.name, reading.advice)
+        reading.ids_are_unique = from_sacct and "job_id" in found
+        if "start" in found and found["start"].position == found["submit"].position:
+            del found["start"]
+        if is_own_header:
+            reading.saw_columns(filter(None, header), [column.name for column in found.values()])
+        for name, column in ({} if from_sacct else overlooked(header, found)).items():
+            reading.note("column_unknown", column=quoted(column), name=words(name))
+        if "cores" not in found and "tres" not in found:
+            reading.note("requested_cores")
+        if from_sacct and "job_id" not in found:
+            reading.note("no_job_id")
+        self.wanted = {name: column.position for name, column in found.items()}
+        self._reading, self._clock = reading, Clock(reading)
         self._state = slurm.numbered_state if is_slurm_database(header) else slurm.state
-        self._quantities = Quantities(reading, found, points_may_group, self._from_sacct)
+        self._quantities = Quantities(reading, found, points_may_group, from_sacct)
 
-    def add(self, lines: Integers, cells: Cells) -> None:
-        if "job_id" in cells and (is_step := slurm.is_step(cells, self._from_sacct)).any():
-            self._reading.skip("job step", is_step)
-            lines, cells = lines[~is_step], {name: text.filter(~is_step) for name, text in cells.items()}
-        if len(lines) == 0:
-            return
+    def read(self, batches: Batches) -> None:
+        for lines, cells in batches:
+            if "job_id" in cells and len(lines) and (is_step := slurm.is_step(cells, self._from_sacct)).any():
+                self._reading.skip("job step", is_step)
+                lines, cells = lines[~is_step], {name: text.filter(~is_step) for name, text in cells.items()}
+            if len(lines):
+                self._add(lines, cells)
+        if self._from_sacct:
+            slurm.warn_of_narrow_exports(self._reading)
+
+    def _add(self, lines: Integers, cells: Cells) -> None:
         blank = pa.repeat("", len(lines))
         status = relabel(_plain_ids(cells.get("status", blank)), self._state)
         times, (allocated, resources) = self._times(lines, cells), self._resources(lines, cells)
