@@ -37,10 +37,8 @@ def anonymize(jobs: pd.DataFrame) -> pd.DataFrame:
     Queues are often named after their owners, so only common names such as `batch` or `gpu` stay.
     """
     jobs = with_running(jobs)
-    names = {
-        str(name).lower() for column in jobs.columns.intersection(_OWNERS) for name in jobs[column].dropna().unique()
-    }
-    names = {name for name in names if not name.isdigit()}
+    owners = (jobs[column].dropna().unique() for column in jobs.columns.intersection(_OWNERS))
+    names = {str(name).lower() for own in owners for name in own if not str(name).isdigit()}
     columns = _plain_ids(jobs)
     # Only declared columns are kept: any other could be a uid, a path or a job's name.
     for name in jobs.columns.intersection(list(SCHEMA)).difference([*columns, *_DROPPED]):
@@ -63,17 +61,14 @@ def anonymize(jobs: pd.DataFrame) -> pd.DataFrame:
 
 def _numbered(labels: pd.Series, prefix: str, harmless: str, names: set[str]) -> pd.Categorical:
     def is_harmless(label: object) -> bool:
-        return bool(re.fullmatch(harmless, str(label))) and names.isdisjoint([str(label).lower(), *_words(str(label))])
+        text = str(label).lower()
+        return bool(re.fullmatch(harmless, str(label))) and names.isdisjoint([text, *re.findall(r"[^\W_]+", text)])
 
     if isinstance(labels.dtype, pd.CategoricalDtype) and all(map(is_harmless, labels.cat.categories)):
         return labels.array
     codes, seen = pd.factorize(labels)
     renamed = [str(label) if is_harmless(label) else f"{prefix}-{n}" for n, label in enumerate(seen, 1)]
     return pd.Categorical.from_codes(codes, pd.Index(renamed, dtype="str"))
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.lower())
 
 
 def _plain_ids(jobs: pd.DataFrame) -> dict[str, pd.api.extensions.ExtensionArray]:

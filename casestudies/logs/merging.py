@@ -30,13 +30,13 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     if len(store) == 0:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in _skipped(readings).items())
         raise InputError(f"{source} has no job that ran ({reasons or 'it has no records'}). {last.advice}".strip())
-    machine = {key: stated.get(key) or _agreed(readings, key) for key in ("cores", "timezone")}
+    cores, timezone = (stated.get(key) or _agreed(readings, key) for key in ("cores", "timezone"))
     slurm.date_resized_runs(store, last)
     keep = np.ones(len(store), bool)
     if len(readings) > 1 or last.ids_are_unique:
         _drop_repeats(store, readings, keep)
     _choose_cluster(store, last, stated.get("cluster"), keep)
-    check_outliers(store, readings, keep, machine["cores"])
+    check_outliers(store, readings, keep, cores)
     if "early_by" in store:
         last.count("early_start", keep & (store.numbers("early_by") > 0))
     rows = None if len(readings) == 1 and last.is_in_replay_order else _replay_order(store)
@@ -51,16 +51,14 @@ def merge(store: Store, readings: Sequence[Reading], stated: Mapping[str, Any], 
     if len(latest.pending):  # Those of an earlier export may since have been cancelled.
         keep_running(jobs, _pending_at_export(latest.pending.table(None), jobs, stated.get("cluster")), "pending")
     metadata = Metadata(jobs)
-    metadata.cores, metadata.timezone, metadata.source = machine["cores"], machine["timezone"], source
+    metadata.cores, metadata.timezone, metadata.source = cores, timezone, source
     metadata.skipped = dict(_skipped(readings))
     metadata.notes = list(dict.fromkeys(note for reading in readings for note in reading.notes))
     metadata.add_notes(*(log_note(kind, **fields) for kind, fields in last.counts.items()))
     metadata.format = "+".join(dict.fromkeys(reading.format for reading in readings))
-    used = dict.fromkeys(name for reading in readings for name, is_used in reading.columns.items() if is_used)
-    metadata.columns_used = list(used)
-    metadata.columns_ignored = list(
-        {name: None for reading in readings for name in reading.columns if name not in used}
-    )
+    columns = [column for reading in readings for column in reading.columns.items()]
+    metadata.columns_used = list(used := dict.fromkeys(name for name, is_used in columns if is_used))
+    metadata.columns_ignored = [name for name in dict(columns) if name not in used]
     return jobs
 
 
@@ -115,24 +113,19 @@ def _drop_repeats(store: Store, readings: Sequence[Reading], keep: np.ndarray) -
                 continue  # Only some of the files have it.
             runs[name] = values.clip(0)
     key = list(runs)
-    file = readings_of(rows, readings)
+    file, runtime = readings_of(rows, readings), store.numbers("runtime")[rows]
     is_unique = np.array([reading.ids_are_unique for reading in readings])[file]
     is_unique &= ~runs.id.str.endswith("+").to_numpy() & (runs.id != "").to_numpy()  # Cut by a narrow column, or lost.
-    is_copy = is_unique & runs.assign(file=file, runtime=store.numbers("runtime")[rows]).duplicated().to_numpy()
+    is_copy = is_unique & runs.assign(file=file, runtime=runtime).duplicated().to_numpy()
     runs, file = runs[~is_copy], file[~is_copy]
     is_repeat = runs.assign(twin=runs.groupby([*key, file]).cumcount()).duplicated().to_numpy()
     readings[-1].skip("repeated in the same file", is_copy)
     readings[-1].skip("repeated in another file", is_repeat)
     keep[rows[is_copy]] = keep[rows[~is_copy][is_repeat]] = False
-    if len(readings) > 1:
-        _note_replays(store, readings[-1], runs.assign(row=rows[~is_copy], file=file)[~is_repeat])
-
-
-def _note_replays(store: Store, reading: Reading, runs: pd.DataFrame) -> None:
-    """A simulated schedule that was saved beside its log has the same jobs, with other starts."""
-    runs = runs.assign(runtime=store.numbers("runtime")[runs.row]).query("runtime > 0")
-    job = [name for name in ("id", "submit", "runtime", "cluster") if name in runs]
-    reading.count("in_two_files", runs.drop_duplicates([*job, "file"]).duplicated(job))
+    if len(readings) > 1:  # A simulated schedule that was saved beside its log has the same jobs, with other starts.
+        runs = runs.assign(file=file, runtime=runtime[~is_copy])[~is_repeat].query("runtime > 0")
+        job = [name for name in ("id", "submit", "runtime", "cluster") if name in runs]
+        readings[-1].count("in_two_files", runs.drop_duplicates([*job, "file"]).duplicated(job))
 
 
 def _choose_cluster(store: Store, reading: Reading, chosen: str | None, keep: np.ndarray) -> None:

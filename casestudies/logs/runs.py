@@ -53,16 +53,6 @@ class Options:
     conventions: Mapping[str, str] = field(default_factory=dict)  # The site file's memory_unit and the like.
 
 
-@dataclass
-class _Faults:
-    lines: list[np.ndarray] = field(default_factory=list)
-    example: Note = field(default_factory=lambda: words(""))  # After a space.
-
-    def add(self, lines: Integers, example: Note) -> None:
-        self.lines.append(lines)
-        self.example = self.example or example
-
-
 class Reading:
     """The reading of one file into a store."""
 
@@ -85,8 +75,9 @@ class Reading:
         self.notes: dict[str, None] = {}
         self.first_row = len(store)
         self._stored_lines: list[range | np.ndarray] = []
-        self._left_out: dict[str, _Faults] = defaultdict(_Faults)
-        self._blanked: dict[str, _Faults] = defaultdict(_Faults)
+        self._left_out: dict[str, list[Integers]] = defaultdict(list)  # The lines, by reason.
+        self._blanked: dict[str, list[Integers]] = defaultdict(list)  # The lines, by column.
+        self._examples: dict[str, Note] = defaultdict(lambda: words(""))  # The first of each, after a space.
 
     def note(self, kind: str, **fields: Any) -> None:
         self.notes[log_note(kind, **fields)] = None
@@ -141,7 +132,9 @@ class Reading:
         """Leave out faulty records, and keep their line numbers. An `example` that is no note quotes nothing."""
         if len(lines) and len(lines := np.setdiff1d(lines, self.title_lines)):
             self.skip(reason, len(lines))
-            self._left_out[reason].add(lines, example if isinstance(example, Note) else words(f" {example}".rstrip()))
+            self._left_out[reason].append(lines)
+            if not self._examples[reason]:
+                self._examples[reason] = example if isinstance(example, Note) else words(f" {example}".rstrip())
 
     def add(
         self,
@@ -160,10 +153,8 @@ class Reading:
         submit, start, runtime, cores = (columns.pop(name) for name in ("submit", "start", "runtime", "cores"))
         is_pending = keep & rules.get(PENDING, False)
         if is_pending.any() and start is not None:
-            start, runtime = (
-                np.where(is_pending, columns.get("eligible", submit), start),
-                np.where(is_pending, 0, runtime),
-            )
+            start = np.where(is_pending, columns.get("eligible", submit), start)
+            runtime = np.where(is_pending, 0, runtime)
         wait = np.full(len(lines), np.nan) if start is None else start - submit
         start = submit if start is None else start
 
@@ -206,7 +197,8 @@ class Reading:
             if isinstance(values, np.ndarray):
                 is_too_large = values > _LIMITS.get(name, 2.0**62)
                 if (is_bad := keep & is_too_large).any() and name in cells:
-                    self._blanked[name].add(lines[is_bad], self._example(name, cells, is_bad, lines))
+                    self._blanked[name].append(lines[is_bad])
+                    self._examples.setdefault(name, self._example(name, cells, is_bad, lines))
                 values = np.where(is_too_large | (values == 0) & (name in _NEVER_ZERO), np.nan, values)
             kept[name] = values
         self.keep(lines[keep], {name: _kept(values, keep) for name, values in kept.items()})
@@ -229,21 +221,21 @@ class Reading:
         total = len(self.store) - self.first_row + self.skipped.total()
         if bad > (max(100_000, 0.9 * total) if so_far else total / 2):
             reason = max(self._left_out, key=self.skipped.__getitem__)
-            faults = self._left_out[reason]
+            first, example = self._left_out[reason][0][0], self._examples[reason]
             raise InputError(
                 f"{self.file.name} looks like {self.format}, but {bad:,} of {total:,} records can't be used "
-                f"(mostly: {reason}, from {self.place} {faults.lines[0][0]} on).{faults.example} {self.advice}"
+                f"(mostly: {reason}, from {self.place} {first} on).{example} {self.advice}"
             )
 
     def finish(self) -> None:
         """The notes on faulty records come first."""
         self.require_mostly_readable()
         others, self.notes = self.notes, {}
-        for reason, faults in self._left_out.items():
-            self.note("left_out", reason=words(reason), example=faults.example, **self.places(np.hstack(faults.lines)))
-        for name, faults in self._blanked.items():
-            places = self.places(np.hstack(faults.lines))
-            self.note("value_unreadable", column=words(name), example=faults.example, **places)
+        for reason, lines in self._left_out.items():
+            self.note("left_out", reason=words(reason), example=self._examples[reason], **self.places(np.hstack(lines)))
+        for name, lines in self._blanked.items():
+            places = self.places(np.hstack(lines))
+            self.note("value_unreadable", column=words(name), example=self._examples[name], **places)
         if re.search(rb"(?<!-)\d[.,:]?$|\d\d[.,:]?$", self.file.unended_line[-3:]):  # Not SWF's usual -1.
             self.note("cut_in_a_number", file=quoted(self.file.name))
         self.notes |= others

@@ -147,7 +147,11 @@ def _qacct_batches(reading: Reading) -> Batches:
         is_job = ~equals(cells["jobnumber"], "") & ~equals(cells["end_time"], "") & ~pairs.repeats("jobnumber")
         reading.reject(starts[~is_job], example="A job needs jobnumber and its times, under a line of = signs.")
         cells = {_RENAMED.get(key, key): text.filter(is_job) for key, text in cells.items()}
-        yield starts[is_job], _as_in_accounting(cells) | _unix_times(clock, cells)
+        for key in ("failed", "exit_status"):  # An explanation may follow the code.
+            cells[key] = relabel(cells[key], lambda text: text.replace(":", " ").partition(" ")[0])
+        requests = pc.binary_join_element_wise("-l", cells["hard_resources"], " ")
+        cells["category"] = pc.if_else(equals(cells["category"], "", "NONE"), requests, cells["category"])
+        yield starts[is_job], cells | _unix_times(clock, cells)
 
 
 def _with_tasks_marked(batches: Batches) -> Batches:
@@ -168,15 +172,6 @@ def _with_tasks_marked(batches: Batches) -> Batches:
     is_task = runs.sort_values("submission_time", kind="stable").duplicated(["job", "run"])
     marks = pc.if_else(is_task.reindex(range(len(rows)), fill_value=False).to_numpy(), "task", "")
     yield np.asarray(rows["line"]), {name: rows[name] for name in _USED} | {"pe_taskid": marks}
-
-
-def _as_in_accounting(cells: Cells) -> dict[str, pa.Array]:
-    renamed = dict(cells)
-    for key in ("failed", "exit_status"):  # An explanation may follow the code.
-        renamed[key] = relabel(cells[key], lambda text: text.replace(":", " ").partition(" ")[0])
-    requests = pc.binary_join_element_wise("-l", cells["hard_resources"], " ")
-    renamed["category"] = pc.if_else(equals(cells["category"], "", "NONE"), requests, cells["category"])
-    return renamed
 
 
 def _unix_times(clock: Clock, cells: Cells) -> dict[str, pa.Array]:
@@ -212,6 +207,7 @@ def _read(reading: Reading, batches: Batches) -> None:
         has_memory, has_gpus = is_wide & (asked["memory_mb"] > 0), is_wide & (asked["gpus"] > 0) & ~is_part
         memory_per = reading.convention("memory_per", "slot", has_memory, "memory (h_vmem, mem_free)", _CONSUMABLE)
         gpus_per = reading.convention("gpus_per", "job", has_gpus, "GPUs", _CONSUMABLE)
+        account = pc.if_else(equals(cells["account"], "sge", "NONE"), "", cells["account"])
         columns = {
             "job_id": pc.if_else(task > 0, with_task, cells["job_number"]),
             "submit": submit,
@@ -223,11 +219,7 @@ def _read(reading: Reading, batches: Batches) -> None:
             "group": cells["group"],
             "queue": cells["qname"],
             "status": _status(cells, failed, end - start, asked, shares[memory_per]),
-            "account": pc.if_else(
-                equals(cells["project"], "NONE", ""),
-                pc.if_else(equals(cells["account"], "sge", "NONE"), "", cells["account"]),
-                cells["project"],
-            ),
+            "account": pc.if_else(equals(cells["project"], "NONE", ""), account, cells["project"]),
             "environment": environment,
             "gpus": asked["gpus"] * np.where(is_part, slots, shares[gpus_per]),
             "memory_mb": asked["memory_mb"] * shares[memory_per],
@@ -264,8 +256,8 @@ def _requests(category: pa.Array) -> dict[str, Any]:
     """The hard requests."""
     values, position = distinct(category)
     # The rest names the user and the slots, which would make most of them different.
-    hard = _split_at(pc.binary_join_element_wise(_split_at(values, "-soft ", 0), "-l ", " "), "-l ", 1)
-    hard, again = distinct(_split_at(hard, " -pe ", 0))
+    hard = Fields(Fields(values, "-soft ", max_splits=1).at(0), "-l ", max_splits=1).at(1)
+    hard, again = distinct(Fields(hard, " -pe ", max_splits=1).at(0))
     hard, position = pc.binary_join_element_wise("", hard, " "), again[position]
     memory = [
         megabytes(extract(hard, f"[ ,](?:{name})=(?P<value>[^ ,]*)")["value"], MEGABYTES["bytes"], True)
@@ -279,10 +271,6 @@ def _requests(category: pa.Array) -> dict[str, Any]:
         "h_vmem": memory[-1][position],
         "constraints": relabel(hard, lambda text: "&".join(re.findall(_FEATURE, text))).take(position),
     }
-
-
-def _split_at(text: pa.Array, separator: str, side: int) -> pa.Array:
-    return pc.list_element(pc.split_pattern(text, separator, max_splits=1), side)
 
 
 def _environment(name: str) -> str:

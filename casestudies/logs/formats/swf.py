@@ -8,6 +8,7 @@ import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,7 @@ def read_swf(reading: Reading, separator: str = " ") -> None:
     _date_later_parts(records)
     names = {name: pa.array(records[name], mask=records[name] < 0) for name in _NAMES if name in records}
     _add(reading, records, names, origin)
-    reading.machine.update(cores=_machine_size(header, reading), timezone=_timezone(header, reading))
+    reading.machine = _machine(header, reading)
 
 
 def _swf_records(lines: Lines, separator: str, header: dict[str, str]) -> dict[str, Integers]:
@@ -291,20 +292,14 @@ def _header_number(header: Mapping[str, str], key: str, reading: Reading | None 
     return int(match[1].replace(",", "")) if match else None
 
 
-def _machine_size(header: Mapping[str, str], reading: Reading) -> int | None:
-    if cores := _header_number(header, "MaxProcs", reading):
-        return cores
-    if nodes := _header_number(header, "MaxNodes", reading):
+def _machine(header: Mapping[str, str], reading: Reading) -> dict[str, Any]:
+    """Its size and time zone. The numeric TimeZone key is deprecated, and wrong in several archive logs."""
+    cores, timezone = _header_number(header, "MaxProcs", reading), header.get("timezonestring")
+    if not cores and (cores := _header_number(header, "MaxNodes", reading)):
         reading.note("size_in_nodes")
-    return nodes or None
-
-
-def _timezone(header: Mapping[str, str], reading: Reading) -> str | None:
-    # The numeric TimeZone key is deprecated, and wrong in several archive logs.
-    name = header.get("timezonestring")
     try:
-        zone(name)
+        zone(timezone)
     except InputError:
-        reading.note("header_zone_unknown", zone=quoted(name))
-        return None
-    return name
+        reading.note("header_zone_unknown", zone=quoted(timezone))
+        timezone = None
+    return {"cores": cores or None, "timezone": timezone}
