@@ -34,7 +34,7 @@ from casestudies.logs.values import (
 )
 
 RECORD = r"^\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;]*;"
-_GPU_NAMES = ["ngpus", "gpus", "gpu", "ngpu", "num_gpus"]  # Sites name the resource themselves.
+_GPU_NAMES = ["ngpus", "gpus", "gpu", "ngpu", "num_gpus", "naccelerators"]  # Sites choose the name.
 _SHARING = ["place", "nodes", "naccesspolicy", "x", "node_exclusive"]  # Each can ask for whole nodes.
 _RESOURCES = ["walltime", "select", "ncpus", "procs", "mem", "pmem", "feature", *_GPU_NAMES, *_SHARING]
 _KEYS = [
@@ -130,6 +130,8 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
         "": np.isnan(exit_status),
     }
     sharing = pc.binary_join_element_wise(*(asked[name] for name in _SHARING), " ")
+    node_requests = pc.binary_join_element_wise(asked["select"], asked["nodes"], asked["feature"], " ")
+    project = pc.if_else(equals(cells["project"], "_pbs_project_default"), "", cells["project"])
     columns = {
         "job_id": job_id,
         "submit": first_known(created, queued),
@@ -144,18 +146,12 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
             megabytes(asked["pmem"], MEGABYTES["bytes"]) * cores,
             _chunk_memory(asked["select"]),
         ),
-        "constraints": relabel(
-            pc.binary_join_element_wise(asked["select"], asked["nodes"], asked["feature"], " "), _features
-        ),
+        "constraints": relabel(node_requests, _features),
         "gpus": _gpus(cells),
         "exclusive": matches(sharing, r"(?i)(?:^|[:#])excl(?:host)?\b|singlejob|singletask| true$"),
         "requested_time": limit,
         **{name: cells[name] for name in ("user", "group", "queue")},
-        "account": pc.if_else(
-            equals(cells["account"], "") & ~equals(cells["project"], "_pbs_project_default"),
-            cells["project"],
-            cells["account"],
-        ),
+        "account": pc.if_else(equals(cells["account"], ""), project, cells["account"]),
         "status": choose(outcomes, "failed"),
         "array_id": np.where(task >= 0, number, np.nan),
         "rank": rank(number, task),
@@ -166,7 +162,7 @@ def _add(reading: Reading, lines: Integers, job_id: pa.Array, cells: Cells, even
 
 def _gpus(cells: Cells) -> Floats:
     """Those held, or else those asked for. A resource named gpu may also be a model, or a flag."""
-    vnodes = pc.if_else(pc.match_substring(cells["exec_vnode"], "gpu"), cells["exec_vnode"], "")
+    vnodes = pc.if_else(matches(cells["exec_vnode"], "gpu|naccelerators"), cells["exec_vnode"], "")
     counts = [np.asarray(pc.count_substring(cells["exec_gpus"], "/"), float)]
     counts.append(each_distinct(vnodes, lambda text: max(_held(text, name) for name in _GPU_NAMES)))
     for request in (cells["resource_list.select"], cells["resource_list.nodes"]):
@@ -182,12 +178,9 @@ def _placement(exec_host: pa.Array, asked_cores: Floats) -> tuple[Floats, Floats
     slots, (nodes, names) = sides.at(1), host_lists(sides.at(0), rows, len(exec_host))
     cores = np.bincount(rows, each_distinct(slots, _slot_count), len(exec_host))
     # One branch of Torque writes a/4 for four slots, not for slot number 4.
-    as_counts = np.bincount(
-        rows, each_distinct(slots, lambda text: float(text) if _is_count(text) else np.nan), len(exec_host)
-    )
-    cores = np.where(
-        (as_counts == asked_cores) & (nodes == np.bincount(rows)) & (cores < asked_cores), asked_cores, cores
-    )
+    counts = each_distinct(slots, lambda text: float(text) if _is_count(text) else np.nan)
+    are_counts = (np.bincount(rows, counts, len(exec_host)) == asked_cores) & (nodes == np.bincount(rows))
+    cores = np.where(are_counts & (cores < asked_cores), asked_cores, cores)
     return np.where(equals(exec_host, ""), np.nan, cores), nodes, names
 
 
