@@ -94,7 +94,7 @@ def _lines(path: Path, conf: SlurmConf, including: list[Path]) -> Iterator[list[
             raise InputError(f"{path} includes itself")
         if len(conf.files) > _MOST_INCLUDES or len(including) > 50:
             raise InputError(f"{conf.files[0]} includes over {_MOST_INCLUDES:,} files, or files more than 50 deep")
-        text = read_text(path)
+        text = re.sub(r"\r\n?", "\n", read_text(path))
     except InputError as error:
         conf.faults.append(str(error))
         return

@@ -113,7 +113,7 @@ def read_site(path: Path, current: SlurmFiles | None = None) -> dict[str, Any]:
 
     The file may itself be a slurm.conf. If it replaces a `current` one, the rest of that site stays.
     """
-    if path.suffix != ".toml" and path.is_file() and re.search(_OF_SLURM, read_text(path)):
+    if path.suffix != ".toml" and path.is_file() and re.search(_OF_SLURM, read_text(path).replace("\r", "\n")):
         rest = dict(current.settings) if current else {}
         database = current.contents()[1] if current else None
         return rest | {"slurm_conf": SlurmFiles.read(path.absolute(), rest.get("sacctmgr", ()), database)}

@@ -54,6 +54,12 @@ def test_the_cores_that_jobs_can_use(line, cores, read):
     assert read(f"NodeName=n1 {line}\n{partition}").attrs["cores"] == cores
 
 
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_what_scontrol_shows_is_read_with_any_line_ends(line_end, read):
+    shown = "$ scontrol show node\nNodeName=n1\n   CPUTot=8\n   Reason=a test\n\nNodeName=n2\n   CPUTot=4\n"
+    assert read(shown.replace("\n", line_end)).attrs["cores"] == 12
+
+
 def test_the_last_default_wins_and_accounts_bar_nobody_unless_they_are_enforced(read):
     lines = "PartitionName=a Nodes=n1 Default=YES\nPartitionName=main Nodes=n1 Default=yes AllowAccounts=Own\n"
     conf = f"SlurmctldHost=head\nNodeName=n1\n{lines}"
