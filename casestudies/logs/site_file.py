@@ -144,7 +144,7 @@ def check_settings(settings: Mapping[str, Any], place: object = "read_log") -> d
 def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
     """Add the column `queue_class`, and what the file says of the nodes. The table's time zone must be settled."""
     metadata = Metadata(jobs)
-    for name in {"node_slots", "slurm_conf", "sacctmgr", "slurm_version", "caps", "power"} & set(settings):
+    for name in sorted({"node_slots", "slurm_conf", "sacctmgr", "slurm_version", "caps", "power"} & set(settings)):
         setattr(metadata, name, settings[name])
     if minutes := slurm_minutes("max_time", str(settings.get("max_time", "UNLIMITED"))):
         metadata.job_limits = {**metadata.job_limits, "max_request_seconds": minutes * MINUTE}
