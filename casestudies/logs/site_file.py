@@ -113,7 +113,7 @@ def read_site(path: Path, current: SlurmFiles | None = None) -> dict[str, Any]:
 
     The file may itself be a slurm.conf. If it replaces a `current` one, the rest of that site stays.
     """
-    if path.suffix != ".toml" and path.is_file() and re.search(_OF_SLURM, read_text(path)):
+    if path.suffix != ".toml" and path.is_file() and re.search(_OF_SLURM, read_text(path).replace("\r", "\n")):
         rest = dict(current.settings) if current else {}
         database = current.contents()[1] if current else None
         return rest | {"slurm_conf": SlurmFiles.read(path.absolute(), rest.get("sacctmgr", ()), database)}
@@ -144,7 +144,7 @@ def check_settings(settings: Mapping[str, Any], place: object = "read_log") -> d
 def apply_site(jobs: pd.DataFrame, settings: Mapping[str, Any]) -> None:
     """Add the column `queue_class`, and what the file says of the nodes. The table's time zone must be settled."""
     metadata = Metadata(jobs)
-    for name in {"node_slots", "slurm_conf", "sacctmgr", "slurm_version", "caps", "power"} & set(settings):
+    for name in sorted({"node_slots", "slurm_conf", "sacctmgr", "slurm_version", "caps", "power"} & set(settings)):
         setattr(metadata, name, settings[name])
     if minutes := slurm_minutes("max_time", str(settings.get("max_time", "UNLIMITED"))):
         metadata.job_limits = {**metadata.job_limits, "max_request_seconds": minutes * MINUTE}
