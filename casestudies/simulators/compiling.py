@@ -1,5 +1,6 @@
-"""How hot loops are compiled. A state is a named tuple of arrays and numbers, which Python makes and kernels fill.
+"""How hot loops are compiled. A state holds arrays and numbers, which Python makes and kernels fill.
 
+It is a named tuple, or an object whose `__init__` sets all its fields.
 With NUMBA_DISABLE_JIT=1 nothing is compiled, and the same kernels run on the same arrays as plain Python.
 """
 
@@ -8,6 +9,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
@@ -15,7 +17,7 @@ import numpy as np
 
 from casestudies.base.jit import machine_code
 from casestudies.simulators import lowering
-from casestudies.simulators.lowering import IS_COMPILED, Reference, link_into_callers, reference_type, table_of
+from casestudies.simulators.lowering import IS_COMPILED, Reference, fields_of, is_state
 
 NONE = -1
 NEVER = 2**62
@@ -30,7 +32,7 @@ def record(whole: str, real: str = "") -> np.dtype:
 
 def kernel(function: _Function) -> _Function:
     """Let compiled code call this helper. Python still calls it as it is written."""
-    link_into_callers(function)
+    lowering.link_into_callers(function)
     return function
 
 
@@ -44,14 +46,15 @@ class Bound:
     """A state as kernels see it. It keeps the arrays alive, and must be made anew if one of them moves."""
 
     def __init__(self, state: Any) -> None:
-        self._state, self._table, self.type = state, table_of(state), reference_type(state)
-        self.argument: Any = self._table.ctypes.data if IS_COMPILED else _with_plain_records(state)
+        self._fields = _with_plain_records(state)
+        self._table, self.type = lowering.table_of(state), lowering.reference_type(state)
+        self.argument: Any = self._table.ctypes.data if IS_COMPILED else self._fields
 
 
 def _with_plain_records(value: Any) -> Any:
     """A field of an array of no dimensions is a view, which would change under a kernel that had read it."""
-    if isinstance(value, tuple):
-        return type(value)(*map(_with_plain_records, value))
+    if is_state(value):
+        return SimpleNamespace(**{name: _with_plain_records(field) for name, field in fields_of(value).items()})
     return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 

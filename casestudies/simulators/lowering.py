@@ -18,7 +18,7 @@ from numba.extending import infer_getattr, intrinsic, lower_builtin, lower_getat
 
 IS_COMPILED = not numba.config.DISABLE_JIT
 _WORD = ir.IntType(64)
-_known: dict[type, tuple[Any, "Reference"]] = {}
+_known: dict[type, "Reference"] = {}
 
 
 class Reference(types.Type):
@@ -33,45 +33,50 @@ class Reference(types.Type):
         return self.title.replace(".", "_"), ()
 
 
+def is_state(value: Any) -> bool:
+    """A field of a state is a whole or real number, an array, a record (an array of no dimensions), or a state."""
+    return not isinstance(value, np.ndarray | np.generic | int | float)
+
+
+def fields_of(state: Any) -> dict[str, Any]:
+    return state._asdict() if hasattr(state, "_asdict") else vars(state)
+
+
 def table_of(state: Any) -> np.ndarray:
-    return np.fromiter(_words(state), np.int64)
+    return np.fromiter(_words([state]), np.int64)
 
 
 def reference_type(state: Any) -> Reference:
-    """A field may be a whole or real number, an array, a record (an array of no dimensions), or another state."""
     if type(state) not in _known:
         fields, position = {}, 0
-        for name, value in state._asdict().items():
+        for name, value in fields_of(state).items():
             fields[name] = position, _type_of(value)
             position += len(list(_words([value])))
-        _known[type(state)] = _kinds(state), Reference(f"{type(state).__module__}.{type(state).__name__}", fields)
-    kinds, reference = _known[type(state)]
-    assert kinds == _kinds(state), f"the fields of {reference.title} must always have the same types"
+        _known[type(state)] = Reference(f"{type(state).__module__}.{type(state).__name__}", fields)
+    reference = _known[type(state)]
+    known = [(name, kind) for name, (_, kind) in reference.fields.items()]
+    found = [(name, _type_of(value)) for name, value in fields_of(state).items()]
+    assert found == known, f"{reference.title} must always have the same fields, of the same types"
     return reference
-
-
-def _kinds(state: Any) -> list[Any]:
-    return [
-        (value.dtype, value.ndim)
-        if isinstance(value, np.ndarray)
-        else (_kinds(value) if isinstance(value, tuple) else isinstance(value, float))
-        for value in state
-    ]
 
 
 def _type_of(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        item = numba.from_dtype(value.dtype)
-        return types.Array(item, value.ndim, "C") if value.ndim else item
-    if isinstance(value, tuple):
+        return _array_type(value.dtype, value.ndim)
+    if is_state(value):
         return reference_type(value)
     return types.float64 if isinstance(value, float) else types.int64
 
 
+@cache
+def _array_type(dtype: np.dtype, dimensions: int) -> Any:
+    return types.Array(numba.from_dtype(dtype), dimensions, "C") if dimensions else numba.from_dtype(dtype)
+
+
 def _words(values: Any) -> Iterator[int]:
     for value in values:
-        if isinstance(value, tuple):
-            yield from _words(value)
+        if is_state(value):
+            yield from _words(fields_of(value).values())
         elif not isinstance(value, np.ndarray):
             yield int(np.float64(value).view(np.int64) if isinstance(value, float) else value)
         elif value.ndim == 0:

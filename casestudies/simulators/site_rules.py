@@ -15,10 +15,11 @@ from casestudies.errors import InputError, Withheld, some
 from casestudies.estimators.conflicts import SLIGHT, UNSEEN_GPUS, conflicts, is_recorded, sees_gpus, several_clusters
 from casestudies.jobs.table import whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch.backfilling import Conservative, SlurmLoops
+from casestudies.simulators.batch.backfilling import Conservative
 from casestudies.simulators.batch.limits import Cap, owners_of
 from casestudies.simulators.batch.nodes.demands import Demands, barred
 from casestudies.simulators.batch.policy import NAMED_POLICIES, Policy
+from casestudies.simulators.batch.slurm_loops import SlurmLoops
 from casestudies.simulators.slurm.settings import site_limits, site_slurm
 
 WITHOUT_LIMITS = Note("without_limits", "This policy can't follow the site's limits on running jobs.")

@@ -1,5 +1,6 @@
 """What if a workflow were submitted now? Many answers from one replay, each undone before the next."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -15,13 +16,13 @@ from casestudies.jobs.schema import OUTCOME_COLUMNS
 from casestudies.jobs.table import Integers, checked_jobs, job_table, machine_cores
 from casestudies.simulators.batch.job_tables import as_bytes, unplaceable
 from casestudies.simulators.batch.machine import Machine
-from casestudies.simulators.batch.multifactor import Multifactor
+from casestudies.simulators.batch.multifactor import Multifactor, refresh
 from casestudies.simulators.batch.policy import Policy, as_policy
 from casestudies.simulators.batch.queue import POINTS, TIERS
 from casestudies.simulators.batch.simulation import Simulation
-from casestudies.simulators.batch.slurm_loops import SlurmRule
-from casestudies.simulators.batch.usage import refresh
+from casestudies.simulators.batch.slurm_loops import SlurmLoops
 from casestudies.simulators.compiling import NEVER, NONE
+from casestudies.simulators.lowering import fields_of, is_state
 from casestudies.simulators.replay_rules import accounts_of
 from casestudies.workloads.workflows import Task, Workflow
 
@@ -32,11 +33,11 @@ GUEST = "(trial)"  # The user who submits the workflows, and their account.
 # Every array of every part is restored after a trial. These are left out only to save time: they are as long as the
 # log, and are constant, or scratch space within a pass, or a list that only grows and whose length is kept elsewhere.
 _NOT_RESTORED = {
-    "LimitsState": {"user", "gpus", "kind", "is_exempt"},
+    "LimitsState": {"user", "held", "kind", "is_exempt"},
     "MultifactorState": {"association", "constant", "billing"},
     "NodeEasyRule": {"hopefuls", "misfits"},
     "NodePlanner": {"steps", "reserved", "reserved_later", "not_now", "not_in_window", "no_room"},
-    "NodeState": {"shape_of", "pieces", "releases", "stretches", "closing"},
+    "NodeCapacity": {"shape_of", "pieces", "releases", "stretches", "closing"},
     "PoolPlanner": {"plan"},
     "ReplanningRule": {"user", "on_demand", "preemptible", "plan"},
     "SlurmRule": {"user", "array", "looked_at"},
@@ -88,16 +89,15 @@ class Trials:
         partition: str | None = None,
         qos: str | None = None,
     ) -> None:
-        policy = as_policy(policy)
+        policy, jobs = as_policy(policy), checked_jobs(jobs)
         if not isinstance(policy.priority, Multifactor):
             raise InputError("trials set a fair share, so they need the priority Multifactor()")
-        jobs = checked_jobs(jobs)
+        if policy._own_rules:
+            raise InputError("trials can't undo what a scheduler or predictor in Python has learnt")
         if "on_demand" in jobs:
             raise InputError("trials can't undo pre-emption; drop the column on_demand")
         machine = cluster or Machine(machine_cores(jobs, cores))
-        named = {
-            column: name for column, name in {"partition": partition, "queue": partition, "qos": qos}.items() if name
-        }
+        named = {"partition": partition, "queue": partition, "qos": qos}
         self._replay = _Rehearsal(jobs, policy, machine, require_whole("most_tasks", most_tasks), named)
         self._moment: int | None = None
         self.effort, self._most_effort = 0.0, most_effort
@@ -111,7 +111,6 @@ class Trials:
         while self._go_on(moment):
             pass
         self._replay.save(moment)
-        self._choices = self._usage_choices()
         return self
 
     def submit(self, workflow: Workflow, fair_share: FairShare = "best", *, backfills: bool = True) -> Outcome:
@@ -123,8 +122,7 @@ class Trials:
             raise InputError("call move_to(moment) before the first trial")
         try:
             self._replay.set_backfilling(backfills)
-            reachable, usages = self._choices
-            reached = self._replay.set_usage(usages[np.abs(reachable - _as_number(fair_share)).argmin()])
+            reached = self._replay.set_fair_share(_as_number(fair_share))
             tasks = self._replay.submit(workflow.tasks)
             while tasks["start"].min() == NONE and self._go_on(NEVER):
                 pass
@@ -153,27 +151,11 @@ class Trials:
 
     def _go_on(self, until: int) -> bool:
         """Make a few passes, and say whether more are due before `until`."""
-        goes_on = self._replay.make_passes(until, _PASSES_PER_LOOK)
-        # A rough fit to the archive's logs. A very long queue costs more than in proportion.
-        waiting = self._replay.waiting_jobs
-        self.effort += _PASSES_PER_LOOK * (0.6 + len(self._replay.tree) / 700 + waiting / 50 + (waiting / 400) ** 2)
+        goes_on, effort = self._replay.make_passes(until)
+        self.effort += effort
         if self.effort > self._most_effort:
             raise OutOfEffort
         return goes_on
-
-    def _usage_choices(self) -> tuple[np.ndarray, np.ndarray]:
-        """The fair shares within reach, one for each gap between the root's children, and a usage for each."""
-        tree, user = self._replay.tree, self._replay.guest
-        top = tree[1 : 1 + tree[0]["children"]]
-        is_own = (top["first_child"] == user) & (top["children"] == 1)
-        others = np.sort(top[~is_own & (top["level_fs"] > 0) & np.isfinite(top["level_fs"])], order="users_ahead")
-        # Siblings rank by usage per share. The user has no usage yet, so it is among those ahead of each.
-        costs, users = others["usage"] / others["share"] * top["share"][is_own], tree[0]["users"]
-        following = np.append(costs[1:], 4 * costs[-1:])
-        has_gap = following > costs * (1 + 1e-9)
-        ahead = np.append(others["users_ahead"][:1], (others["users_ahead"] + others["users"])[has_gap]) - 1
-        usages = np.append(costs[:1] / 2, (np.sqrt(costs) * np.sqrt(following))[has_gap])
-        return np.append(1.0, 1 - ahead / users), np.append(0.0, usages)
 
 
 def _as_number(fair_share: FairShare) -> float:
@@ -190,56 +172,35 @@ class _Rehearsal(Simulation):
     """
 
     def __init__(
-        self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int, named: dict[str, str]
+        self, jobs: pd.DataFrame, policy: Policy, machine: Machine | Cluster, spare_rows: int, named: dict[str, Any]
     ) -> None:
-        if policy._has_python:
-            raise InputError("trials can't undo what a scheduler or predictor in Python has learnt")
-        self._named = named
+        self._named = {column: name for column, name in named.items() if name}
         super().__init__(_with_spare_rows(jobs, spare_rows, self._named), policy, machine)
         s, self._first = self._state, len(self._jobs) - spare_rows
-        self._linked = s.followers
-        self._state = s._replace(
-            arrivals=s.arrivals[s.arrivals < self._first],
-            followers=np.pad(s.followers, (0, spare_rows**2)),
-            released=np.pad(s.released, ((0, 2 * spare_rows), (0, 0))),
-        )
+        self._guest = self._priority.association[self._first]  # Its row of the account tree.
+        self._linked, s.followers = s.followers, np.pad(s.followers, (0, spare_rows**2))
+        s.arrivals = s.arrivals[s.arrivals < self._first]
         if len(s.queue.line_of):  # What a spare row will ask for isn't known yet, so each has a line to itself.
             s.queue.line_of[self._first :] = len(s.queue.tails) + np.arange(spare_rows)
-            self._state = self._state._replace(
-                queue=s.queue._replace(tails=np.append(s.queue.tails, [NONE] * spare_rows))
-            )
+            s.queue.tails = np.append(s.queue.tails, [NONE] * spare_rows)
         for_each_job = [s.jobs, s.queue.neighbours]
         self._untouched = [(as_bytes(array), as_bytes(array).copy()) for array in for_each_job if len(array)]
         self._fixed_terms: dict[tuple[Task, ...], tuple[Any, ...]] = {}
-        self.first_submit, self._all_rules = self._reached, self._rules
-
-    @property
-    def waiting_jobs(self) -> int:
-        return int(self._state.queue.counts["waiting"])
-
-    @property
-    def tree(self) -> np.ndarray:
-        """The records of the account tree."""
-        return self._priority.tree
-
-    @property
-    def guest(self) -> int:
-        """Its row there."""
-        return self._priority.association[self._first]
+        self.first_submit = self._reached
+        self._calendar.turn(s, self._capacity)
 
     def set_backfilling(self, is_on: bool) -> None:
-        if is_on != (self._rules is self._all_rules):
-            loops, *planners = self._all_rules
-            if not isinstance(loops, SlurmRule):
+        if not isinstance(loops := self.policy.backfilling, SlurmLoops):
+            if not is_on:
                 raise InputError("only the backfilling of SlurmLoops can be switched off")
-            self._rules = self._all_rules if is_on else [loops._replace(bf_interval=-1), *planners]
-            self._joined = None
+        elif self._rules[0].bf_interval != (interval := loops.bf_interval if is_on else -1):
+            self._rules[0].bf_interval, self._joined = interval, None
 
-    def make_passes(self, until: int, passes: int) -> bool:
-        """Make up to so many passes, and say whether more may be due before `until`."""
-        if self._conditions is None:
-            self._turn_calendar()
-        return self._go_on(until, passes)
+    def make_passes(self, until: int) -> tuple[bool, float]:
+        """Make a few passes. Returns whether more may be due before `until`, and their effort."""
+        goes_on, waiting = self._go_on(until, _PASSES_PER_LOOK), int(self._state.queue.counts["waiting"])
+        # A rough fit to the archive's logs. A very long queue costs more than in proportion.
+        return goes_on, _PASSES_PER_LOOK * (0.6 + len(self._priority.tree) / 700 + waiting / 50 + (waiting / 400) ** 2)
 
     def save(self, moment: int) -> None:
         """At a moment that `make_passes` has reached."""
@@ -255,10 +216,11 @@ class _Rehearsal(Simulation):
         in_use += [s.queue.frontiers[: POINTS * counts["frontiers"]]]
         in_use += {id(array): array for part in self._parts for array in _arrays_of(part)}.values()
         self._saved = [(as_bytes(array), as_bytes(array).copy()) for array in in_use]
-        self._saved_calendar = self._conditions, self._next_change, self._last_progress, len(self._lost_runs)
+        self._saved_calendar, self._saved_losses = copy.copy(self._calendar), len(self._lost_runs)
         # Of many lines, few have a job.
         lines = np.unique(s.queue.line_of[present]) if len(s.queue.line_of) else s.queue.line_of
         self._saved_tails = lines, s.queue.tails[lines]
+        self._reachable, self._usages = _usage_choices(self._priority.tree, self._guest)
 
     def restore(self) -> None:
         s = self._state
@@ -272,14 +234,16 @@ class _Rehearsal(Simulation):
             for rows in (later, self._present, slice(self._first, None)):
                 s.queue.tails[s.queue.line_of[rows]] = NONE
             s.queue.tails[self._saved_tails[0]] = self._saved_tails[1]
-        self._conditions, self._next_change, self._last_progress, lost = self._saved_calendar
-        del self._lost_runs[lost:]
+        self._calendar = copy.copy(self._saved_calendar)
+        del self._lost_runs[self._saved_losses :]
 
-    def set_usage(self, core_seconds: float) -> float:
-        """Give the guest this past usage, and return its fair share."""
-        self.tree[self.guest]["usage"], self._priority.periods["is_stale"] = core_seconds, True
+    def set_fair_share(self, wanted: float) -> float:
+        """Give the guest the past usage that comes nearest to it, and return the share that this gives."""
+        guest = self._priority.tree[self._guest]
+        guest["usage"] = self._usages[np.abs(self._reachable - wanted).argmin()]
+        self._priority.periods["is_stale"] = True
         self._engine.call(refresh, self._moment, part=self._priority)
-        return float(self.tree[self.guest]["fair_share"])
+        return float(guest["fair_share"])
 
     def submit(self, tasks: Sequence[Task]) -> np.ndarray:
         """As the guest's jobs, at the saved moment. Their records come back, to be watched for a start and end."""
@@ -319,11 +283,25 @@ class _Rehearsal(Simulation):
         return *terms, getattr(self.policy.limits._part(guests), "held", None)
 
 
+def _usage_choices(tree: np.ndarray, user: int) -> tuple[np.ndarray, np.ndarray]:
+    """The fair shares within reach, one for each gap between the root's children, and a usage for each."""
+    top = tree[1 : 1 + tree[0]["children"]]
+    is_own = (top["first_child"] == user) & (top["children"] == 1)
+    others = np.sort(top[~is_own & (top["level_fs"] > 0) & np.isfinite(top["level_fs"])], order="users_ahead")
+    # Siblings rank by usage per share. The user has no usage yet, so it is among those ahead of each.
+    costs, users = others["usage"] / others["share"] * top["share"][is_own], tree[0]["users"]
+    following = np.append(costs[1:], 4 * costs[-1:])
+    has_gap = following > costs * (1 + 1e-9)
+    ahead = np.append(others["users_ahead"][:1], (others["users_ahead"] + others["users"])[has_gap]) - 1
+    usages = np.append(costs[:1] / 2, (np.sqrt(costs) * np.sqrt(following))[has_gap])
+    return np.append(1.0, 1 - ahead / users), np.append(0.0, usages)
+
+
 def _arrays_of(part: Any) -> Iterator[np.ndarray]:
-    for name, value in part._asdict().items():
+    for name, value in fields_of(part).items():
         if name in _NOT_RESTORED.get(type(part).__name__, ()):
             continue
-        if isinstance(value, tuple):
+        if is_state(value):
             yield from _arrays_of(value)
         elif isinstance(value, np.ndarray):
             yield value

@@ -63,7 +63,7 @@ def rule_with(part):
 
 def test_a_misspelled_hook_is_refused():
     class Misspelled(NamedTuple):
-        def note_strat(self, s, job):
+        def note_strat(self, state, job):
             pass
 
     with pytest.raises(InputError, match=r"hook of Misspelled 'note_strat'. Did you mean 'note_start'"):

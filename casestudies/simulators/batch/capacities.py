@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, kernel, round_up
@@ -140,9 +138,6 @@ class FixedCapacity(NamedTuple):
 
     def drop_reservation(self, s: BatchState) -> None:
         self.now["reserved"] = NONE
-
-    def cut(self, sizes: tuple[int, ...], shared_width: int) -> None:
-        self.sizes[:], self.now["shared_width"] = np.pad(sizes, (0, len(self.sizes) - len(sizes))), shared_width
 
 
 @kernel

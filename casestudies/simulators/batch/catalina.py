@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,34 +66,34 @@ class Catalina(Priority):
                 _require_finite(weight.name, getattr(self, weight.name))
 
     def _part(self, setting: Setting) -> "_Terms":
-        jobs, records, terms = setting.jobs, setting.state.jobs, np.zeros(len(setting.jobs), _TERMS)
-        classes = [*self.qos.values(), self.default_qos]
+        return _Terms(self, setting)
+
+
+class _Terms:
+    def __init__(self, catalina: Catalina, setting: Setting) -> None:
+        self.per_submit_second = float(catalina.submit_time_weight)
+        self.target_expansion_weight = float(catalina.target_expansion_weight)
+        self.target_wait_weight = float(catalina.target_wait_weight)
+        jobs, records = setting.jobs, setting.state.jobs
+        self.terms = terms = np.zeros(len(jobs), _TERMS)
+        classes = [*catalina.qos.values(), catalina.default_qos]
         names = jobs["qos"].astype("str") if "qos" in jobs else [""] * len(jobs)
         table = np.array([[q.priority, q.target_expansion or np.inf, q.target_wait_seconds or np.inf] for q in classes])
-        priority, target_expansion, target_wait = table[pd.Index(list(self.qos), dtype="str").get_indexer(names)].T
-        request = np.maximum(records["request"], 1).astype(float)
+        rows = pd.Index(list(catalina.qos), dtype="str").get_indexer(names)
+        priority, terms["target_expansion"], terms["target_wait"] = table[rows].T
+        terms["request"] = np.maximum(records["request"], 1)
         own = real_numbers(jobs, "user_priority")
         if (own > 0).any():
             raise InputError("user_priority can only lower a job's priority, so it can't be positive")
         terms["constant"] = (
-            self.resource_weight * np.ceil(records["cores"] / self.cores_per_node)
-            + self.admin_weight * real_numbers(jobs, "admin_priority")
-            + self.user_weight * own
-            + self.expansion_weight
-            + self.wall_time_weight * records["request"]
-            + self.qos_weight * priority
+            catalina.resource_weight * np.ceil(records["cores"] / catalina.cores_per_node)
+            + catalina.admin_weight * real_numbers(jobs, "admin_priority")
+            + catalina.user_weight * own
+            + catalina.expansion_weight
+            + catalina.wall_time_weight * records["request"]
+            + catalina.qos_weight * priority
         )
-        terms["per_queue_second"] = self.expansion_weight / request + self.queue_time_weight
-        terms["request"], terms["target_expansion"], terms["target_wait"] = request, target_expansion, target_wait
-        weights = self.submit_time_weight, self.target_expansion_weight, self.target_wait_weight
-        return _Terms(float(weights[0]), float(weights[1]), float(weights[2]), terms)
-
-
-class _Terms(NamedTuple):
-    per_submit_second: float
-    target_expansion_weight: float
-    target_wait_weight: float
-    terms: Any  # By job.
+        terms["per_queue_second"] = catalina.expansion_weight / terms["request"] + catalina.queue_time_weight
 
     def score_queue(self, s: BatchState) -> None:
         now = s.clock["now"]

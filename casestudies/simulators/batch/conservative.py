@@ -1,29 +1,21 @@
 """The pass of conservative backfilling, whose reservations last from one pass to the next."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import start
-from casestudies.simulators.batch.plan import (
-    CorePlan,
-    add_free,
-    drop_past,
-    earliest_start,
-    new_plan,
-    planned_seconds,
-    reset_plan,
-)
+from casestudies.simulators.batch.plan import CorePlan, add_free, drop_past, earliest_start, reset_plan
 from casestudies.simulators.batch.queue import job_in, next_waiting
-from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.batch.state import BatchState, planned_seconds
 from casestudies.simulators.compiling import NEVER, NONE, inlined, record
 
 
-class ConservativeRule(NamedTuple):
-    plan: CorePlan
-    promises: Integers  # By job: its reserved start, or NEVER.
-    flags: Any  # The plan `is_stale`, or `is_loosened` by a job that ended early.
+class ConservativeRule:
+    def __init__(self, job_count: int) -> None:
+        self.plan = CorePlan(job_count)
+        self.promises = np.full(job_count, NEVER)  # By job: its reserved start.
+        self.flags: Any = np.array((True, False), record("is_stale is_loosened"))  # The latter by a job's early end.
 
     def schedule(self, s: BatchState) -> None:
         clock, flags = s.clock, self.flags
@@ -54,11 +46,6 @@ class ConservativeRule(NamedTuple):
 
     def forget_plan(self, s: BatchState) -> None:
         self.flags["is_stale"] = True
-
-
-def new_conservative(job_count: int) -> ConservativeRule:
-    flags = np.array((True, False), record("is_stale is_loosened"))
-    return ConservativeRule(new_plan(job_count), np.full(job_count, NEVER), flags)
 
 
 @inlined

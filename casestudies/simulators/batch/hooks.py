@@ -1,16 +1,19 @@
 """All that the loop and the parts may ask of each other.
 
-A part is a named tuple of its own state. A method of it with one of the names below, such as
+A part is a state: see compiling.py. A method of it with one of the names below, such as
 `def take(self, s, job, place)`, is compiled by itself when a run first uses that part, and kernels reach it as
 `hooks.take(s, job, place)`. Where no part has the method, the call does nothing and gives the number stated here.
-Any other method that takes `s` is refused, since nothing would call it.
+Any other public method is refused, since nothing would call it.
 """
 
 from collections.abc import Callable, Iterable
-from inspect import isfunction, signature
+from functools import partial
+from inspect import getmembers, isfunction
 from typing import Any
 
-from casestudies.errors import unknown
+import numpy as np
+
+from casestudies.errors import InputError, unknown
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, Bound, address_of, callable_on
 from casestudies.simulators.lowering import IS_COMPILED, call_through
@@ -65,31 +68,31 @@ count_stop = _hook("count_stop")  # (job)
 count_requeue = _hook("count_requeue")  # (job)
 
 
-def _hooks_of(kind: type) -> dict[int, Callable[..., Any]]:
-    methods = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
-    for name, method in methods.items():
-        if name not in NAMES and list(signature(method).parameters)[1:2] == ["s"]:
-            raise unknown(f"hook of {kind.__name__}", name, NAMES)
-    return {NAMES.index(name): method for name, method in methods.items() if name in NAMES}
-
-
 class Engine:
     """The loop's state with its parts' code plugged in. It holds addresses, so it can't be copied or saved."""
 
     def __init__(self, state: BatchState, parts: Iterable[Any]) -> None:
+        state.hooks = np.zeros((len(NAMES), 2), np.int64)
         self._state, self._parts = Bound(state), {type(part): Bound(part) for part in parts}
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
-        hooks: Any = [None] * len(NAMES)
-        if IS_COMPILED:
-            hooks, state.hooks[:] = state.hooks, 0
-        else:
-            self._state.argument = self._state.argument._replace(hooks=hooks)
+        if not IS_COMPILED:
+            self._state.argument.hooks = [None] * len(NAMES)
+        owners: dict[str, str] = {}
         for kind, part in self._parts.items():
-            for row, method in _hooks_of(kind).items():
+            for name, method in getmembers(kind, isfunction):
+                if name.startswith("_"):
+                    continue
+                if name not in NAMES:
+                    raise unknown(f"hook of {kind.__name__}", name, NAMES)
+                if name in owners:  # Or the last would silently replace the other.
+                    raise InputError(
+                        f"only one part can have the hook {name}, but {owners[name]} and {kind.__name__} do"
+                    )
+                owners[name] = kind.__name__
                 if IS_COMPILED:
-                    hooks[row] = address_of(method, part, self._state), part.argument
+                    state.hooks[NAMES.index(name)] = address_of(method, part, self._state), part.argument
                 else:
-                    hooks[row] = method.__get__(part.argument)
+                    self._state.argument.hooks[NAMES.index(name)] = partial(method, part.argument)
 
     def call(self, function: Callable[..., Any], *numbers: int, part: Any = None) -> Any:
         """Run `function(s, *numbers)`, or `function(part, s, *numbers)`, compiled."""

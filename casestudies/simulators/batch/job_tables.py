@@ -8,16 +8,13 @@ import pandas as pd
 
 from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.limits import Limits
 from casestudies.simulators.batch.machine import DayNightPartitions, Machine, PowerOfTwo
 from casestudies.simulators.batch.nodes.demands import refusals, without_preempted_runs
 from casestudies.simulators.batch.nodes.tables import node_lists
-from casestudies.simulators.batch.queue import new_queue
-from casestudies.simulators.batch.state import CLOCK, JOB, BatchState
-from casestudies.simulators.compiling import NEVER, NONE
+from casestudies.simulators.batch.state import JOB, BatchState
+from casestudies.simulators.compiling import NONE
 from casestudies.simulators.replay_rules import Links, count_requests, request_notes, requests
-from casestudies.simulators.sorted_list import new_list
 
 _PLACE_COLUMNS = {PowerOfTwo: "first_core", DayNightPartitions: "partition_index"}
 
@@ -42,39 +39,12 @@ def take_in(jobs: pd.DataFrame, machine: Machine, limits: Limits) -> tuple[pd.Da
     blank = np.zeros((), JOB)
     blank["start"] = blank["arrival"] = blank["slot"] = NONE
     records = np.full(len(jobs), blank.view(f"V{JOB.itemsize}")).view(JOB)
-    submit = whole_numbers(jobs, "submit")
-    records["submit"], records["runtime"], records["cores"] = submit, runtime, cores
+    records["submit"], records["runtime"], records["cores"] = whole_numbers(jobs, "submit"), runtime, cores
     records["request"] = records["estimate"] = request
     records["width"] = machine.placement._widths(cores, machine.cores)
-    records["eligible"] = eligible = whole_numbers(jobs, "eligible", missing=0)
-    held = int((eligible > submit).sum())
-    followers, first_follower = links.followers()
-    np.add.at(records["unmet"], followers, 1)
-
-    independent = np.flatnonzero(links.preceding == NONE)
-    running = most_running(len(jobs), machine)
-    clock = np.zeros((), CLOCK)
-    clock["wake"] = NEVER
-    return jobs, BatchState(
-        hooks=np.zeros((len(hooks.NAMES), 2), np.int64),
-        clock=clock,
-        jobs=records,
-        queue=new_queue(0),
-        arrivals=independent[np.argsort(submit[independent], kind="stable")],
-        followers=followers,
-        first_follower=first_follower,
-        think_time=links.think_time,
-        released=new_list(len(jobs) if machine.cluster else len(followers) + held),  # Pre-empted jobs wait here too.
-        ends=new_list(running),
-        expected_ends=new_list(running),
-        news=np.zeros((0, 2), np.int64),
-        lost_runs=np.zeros((3 * running, 3), np.int64),
-    )
-
-
-def most_running(job_count: int, machine: Machine) -> int:
+    records["eligible"] = whole_numbers(jobs, "eligible", missing=0)
     # Timesharing can put two jobs on a core, and a job starts before those that it pre-empts stop.
-    return min(job_count, 2 * machine.most_cores)
+    return jobs, BatchState(records, links, most_running=min(len(jobs), 2 * machine.most_cores))
 
 
 def unplaceable(jobs: pd.DataFrame, cores: Integers, request: Integers, machine: Machine) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,18 @@ from casestudies.cluster import cluster_of, partition_names
 from casestudies.cluster.needs import partition_rows
 from casestudies.errors import InputError, require_positive, require_whole, unknown
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
-from casestudies.simulators.batch.caps import AMOUNTS, CAP, NODE_PARTS, TURN, LimitsState
-from casestudies.simulators.compiling import NEVER, NONE
+from casestudies.simulators.batch.queue import enqueue
+from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.compiling import NEVER, NONE, inlined, record
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows, owner_rows
 
 OWNERS = ["user", "account", "qos", "partition", "gpu_type"]
 _CASELESS = ["account", "qos", "gpu_type"]
 _HELD = ["gpus", "memory_mb", "nodes"]
 _AMOUNTS = ["jobs", "cores", *_HELD]
+# What a `group` of jobs has running, or may have. `work` is in requested core-seconds, and `nodes` in _NODE_PARTS.
+_CAP = record("group jobs cores gpus memory_mb nodes work")
+_NODE_PARTS = 10**6
 
 
 @dataclass(frozen=True)
@@ -123,42 +128,8 @@ class Limits:
             refused["over the time limit"] = request > limit
         return refused
 
-    def _part(self, jobs: pd.DataFrame) -> LimitsState | None:
-        if not (self.jobs_per_user or self._caps_running_work):
-            return None
-        named = owners_of(jobs) if self.caps else {"user": jobs.user, "account": accounts_of(jobs)}
-        owners = {name: owner_rows(values) for name, values in named.items()}
-        traits = {name: rows for name, (rows, _) in owners.items()}
-        for name in ("user_running_jobs", "user_running_cores"):
-            if limit := getattr(self, name):
-                traits[name] = whole_numbers(jobs, name, missing=limit).clip(1)
-        kind, examples = distinct_rows(len(jobs), traits.values() if self._caps_running_work else [])
-        kinds = {name: values[examples] for name, values in traits.items()}
-
-        tables, groups, capped = [np.zeros(0, CAP)], 0, [np.zeros(0, np.int64)]
-        for rows, owner, most in self._caps_of(kinds, {name: names for name, (_, names) in owners.items()}):
-            table = np.full(len(rows), NEVER, CAP)
-            table["group"] = groups + np.unique(owner, return_inverse=True)[1]
-            for name, amount in most.items():
-                table[name] = amount
-            groups = table["group"].max(initial=groups - 1) + 1
-            tables.append(table)
-            capped.append(rows)
-        on_demand, of_kind = flags(jobs, "on_demand", False), np.concatenate(capped)
-        return LimitsState(
-            jobs_per_user=self.jobs_per_user or 0,
-            iteration_seconds=self.iteration_seconds,
-            user=np.where(on_demand | (not self.jobs_per_user), NONE, traits["user"]),
-            next_in_line=np.zeros(len(jobs), np.int64),
-            turns=np.full(traits["user"].max(initial=0) + 1, np.array((0, NONE, NONE), TURN)),
-            promoted=np.zeros(len(jobs) + 1, np.int64),
-            held=np.column_stack([self._held(jobs, name) for name in _HELD]),
-            kind=kind,
-            first_cap=np.bincount(of_kind + 1, minlength=len(examples) + 1).cumsum(),
-            caps=np.concatenate(tables)[np.argsort(of_kind, kind="stable")],
-            running=np.zeros(groups, AMOUNTS),
-            is_exempt=np.array(on_demand),
-        )
+    def _part(self, jobs: pd.DataFrame) -> "LimitsState | None":
+        return LimitsState(self, jobs) if self.jobs_per_user or self._caps_running_work else None
 
     def _held(self, jobs: pd.DataFrame, name: str) -> Integers:
         if not any(getattr(cap, name) for cap in self.caps):
@@ -167,12 +138,13 @@ class Limits:
 
     def _most_of_one(self, jobs: pd.DataFrame) -> dict[str, Integers]:
         """By resource, the lowest cap that holds each job."""
-        if not self.caps or (part := self._part(jobs)) is None:
+        if not self.caps:
             return {}
+        part = LimitsState(self, jobs)
         kind, most = np.repeat(np.arange(len(part.first_cap) - 1), np.diff(part.first_cap)), {}
         for name in _AMOUNTS[1:]:
             lowest = np.full(len(part.first_cap), NEVER)
-            np.minimum.at(lowest, kind, part.caps[name] // (NODE_PARTS if name == "nodes" else 1))
+            np.minimum.at(lowest, kind, part.caps[name] // (_NODE_PARTS if name == "nodes" else 1))
             most[name] = lowest[part.kind]
         return most
 
@@ -199,7 +171,7 @@ class Limits:
                 if (wanted := getattr(cap, owner)) is not None:
                     rows = rows[is_of(rows, owner, wanted)]
             is_free = is_of(rows, "qos", cap.unless_qos) | is_of(rows, "partition", cap.unless_partition)
-            units = {name: NODE_PARTS if name == "nodes" else 1 for name in _AMOUNTS if getattr(cap, name)}
+            units = {name: _NODE_PARTS if name == "nodes" else 1 for name in _AMOUNTS if getattr(cap, name)}
             most = {name: np.where(is_free, NEVER, min(getattr(cap, name) * n, NEVER)) for name, n in units.items()}
             yield rows, kinds[cap.per][rows] if cap.per else np.zeros_like(rows), most
 
@@ -208,10 +180,127 @@ def _node_parts(jobs: pd.DataFrame) -> Integers:
     """Slurm counts a node once, however many of the jobs share it. Here they are taken to pack without gaps."""
     nodes = whole_numbers(jobs, "nodes", missing=0)
     if (cluster := cluster_of(jobs)) is None:
-        return nodes.clip(1) * NODE_PARTS
+        return nodes.clip(1) * _NODE_PARTS
     sizes = np.array([(like.cores, like.gpu_count) for like in cluster.nodes])[cluster.kinds]
     own, is_whole = partition_rows(jobs, cluster), np.array([part.exclusive for part in cluster.partitions] or [False])
     cores, gpus = (cluster.members[:, :, None] * sizes).max(axis=1).clip(1)[own].T
     share = np.maximum(whole_numbers(jobs, "cores") / cores, whole_numbers(jobs, "gpus", missing=0) / gpus)
     share = np.where(is_whole[own] | flags(jobs, "exclusive", False), np.maximum(nodes, np.ceil(share)), share)
-    return (share * NODE_PARTS).astype(np.int64)
+    return (share * _NODE_PARTS).astype(np.int64)
+
+
+class LimitsState:
+    """Whose turn it is to be considered, and what each group of jobs has running."""
+
+    def __init__(self, limits: Limits, jobs: pd.DataFrame) -> None:
+        named = owners_of(jobs) if limits.caps else {"user": jobs.user, "account": accounts_of(jobs)}
+        owners = {name: owner_rows(values) for name, values in named.items()}
+        traits = {name: rows for name, (rows, _) in owners.items()}
+        for name in ("user_running_jobs", "user_running_cores"):
+            if limit := getattr(limits, name):
+                traits[name] = whole_numbers(jobs, name, missing=limit).clip(1)
+        # A job's caps are caps[first_cap[kind]:first_cap[kind + 1]].
+        self.kind, examples = distinct_rows(len(jobs), traits.values() if limits._caps_running_work else [])
+        kinds = {name: values[examples] for name, values in traits.items()}
+
+        tables, groups, capped = [np.zeros(0, _CAP)], 0, [np.zeros(0, np.int64)]
+        for rows, owner, most in limits._caps_of(kinds, {name: names for name, (_, names) in owners.items()}):
+            table = np.full(len(rows), NEVER, _CAP)
+            table["group"] = groups + np.unique(owner, return_inverse=True)[1]
+            for name, amount in most.items():
+                table[name] = amount
+            groups = table["group"].max(initial=groups - 1) + 1
+            tables.append(table)
+            capped.append(rows)
+        of_kind = np.concatenate(capped)
+        self.first_cap = np.bincount(of_kind + 1, minlength=len(examples) + 1).cumsum()
+        self.caps: Any = np.concatenate(tables)[np.argsort(of_kind, kind="stable")]
+        self.running: Any = np.zeros(groups, _CAP)
+        self.held = np.column_stack([limits._held(jobs, name) for name in _HELD])
+        self.is_exempt = np.array(flags(jobs, "on_demand", False))
+
+        self.jobs_per_user, self.iteration_seconds = limits.jobs_per_user or 0, limits.iteration_seconds
+        # By job: a row of `turns`, or NONE if it needn't take one.
+        self.user = np.where(self.is_exempt | (not self.jobs_per_user), NONE, traits["user"])
+        first_turn = np.array((0, NONE, NONE), record("considered first_in_line last_in_line"))
+        self.turns: Any = np.full(traits["user"].max(initial=0) + 1, first_turn)
+        self.next_in_line = np.zeros(len(jobs), np.int64)
+        # Their count, then the jobs that have left their user's line and join the queue next.
+        self.promoted = np.zeros(len(jobs) + 1, np.int64)
+
+    def take_turn(self, s: BatchState, job: int) -> bool:
+        if self.user[job] == NONE:
+            return True
+        turn = self.turns[self.user[job]]
+        if turn["considered"] < self.jobs_per_user:
+            turn["considered"] += 1
+            return True
+        if turn["first_in_line"] == NONE:
+            turn["first_in_line"] = job
+        else:
+            self.next_in_line[turn["last_in_line"]] = job
+        turn["last_in_line"], self.next_in_line[job] = job, NONE
+        return False
+
+    def promote(self, s: BatchState) -> int:
+        count, self.promoted[0] = self.promoted[0], 0
+        for position in range(1, count + 1):
+            s.jobs[self.promoted[position]]["eligible"] = s.clock["now"]
+            enqueue(s, self.promoted[position])
+        return count
+
+    def is_over_cap(self, s: BatchState, job: int) -> bool:
+        """A job that is too large for a cap may still run alone."""
+        record = s.jobs[job]
+        for row in range(self.first_cap[self.kind[job]], self.first_cap[self.kind[job] + 1]):
+            cap = self.caps[row]
+            running = self.running[cap["group"]]
+            if (
+                running["jobs"] >= cap["jobs"]
+                or _exceeds(running["cores"], record["cores"], cap["cores"])
+                or _exceeds(running["gpus"], self.held[job, 0], cap["gpus"])
+                or _exceeds(running["memory_mb"], self.held[job, 1], cap["memory_mb"])
+                or _exceeds(running["nodes"], self.held[job, 2], cap["nodes"])
+                or (running["work"] > 0 and running["work"] + record["cores"] * record["request"] > cap["work"])
+            ):
+                return not self.is_exempt[job]
+        return False
+
+    def count_start(self, s: BatchState, job: int) -> None:
+        _count(self, s, job, 1)
+        if self.user[job] == NONE:
+            return
+        turn = self.turns[self.user[job]]
+        following = turn["first_in_line"]
+        if following == NONE or turn["considered"] > self.jobs_per_user:
+            turn["considered"] -= 1
+        else:
+            turn["first_in_line"] = self.next_in_line[following]
+            self.promoted[0] += 1
+            self.promoted[self.promoted[0]] = following
+            s.clock["wake"] = min(s.clock["wake"], s.clock["now"] + self.iteration_seconds)
+
+    def count_stop(self, s: BatchState, job: int) -> None:
+        _count(self, s, job, -1)
+
+    def count_requeue(self, s: BatchState, job: int) -> None:
+        """A killed job is considered again at once, even if that gives its user more than the limit."""
+        if self.user[job] != NONE:
+            self.turns[self.user[job]]["considered"] += 1
+
+
+@inlined
+def _exceeds(running: int, more: int, most: int) -> bool:
+    return running > 0 and more > 0 and running + more > most
+
+
+@inlined
+def _count(limits: LimitsState, s: BatchState, job: int, sign: int) -> None:
+    for row in range(limits.first_cap[limits.kind[job]], limits.first_cap[limits.kind[job] + 1]):
+        running = limits.running[limits.caps[row]["group"]]
+        running["jobs"] += sign
+        running["cores"] += sign * s.jobs[job]["cores"]
+        running["gpus"] += sign * limits.held[job, 0]
+        running["memory_mb"] += sign * limits.held[job, 1]
+        running["nodes"] += sign * limits.held[job, 2]
+        running["work"] += sign * s.jobs[job]["cores"] * s.jobs[job]["request"]

@@ -15,11 +15,10 @@ from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.capacities import BlockCapacity, FixedCapacity, PoolCapacity
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, record
-from casestudies.simulators.sorted_list import new_list
 
 
 class Placement:
-    def _part(self, most_running: int) -> Any:
+    def _part(self, s: BatchState) -> Any:
         raise NotImplementedError
 
     def _widths(self, cores: Integers, machine_cores: int) -> Integers:
@@ -30,7 +29,7 @@ class Placement:
 class Pool(Placement):
     """Any free cores will do."""
 
-    def _part(self, most_running: int) -> Any:
+    def _part(self, s: BatchState) -> Any:
         return PoolCapacity(np.zeros(1, np.int64))
 
 
@@ -47,9 +46,9 @@ class PowerOfTwo(Placement):
         if self.max_partitions is not None:
             require_whole("max_partitions", self.max_partitions)
 
-    def _part(self, most_running: int) -> Any:
+    def _part(self, s: BatchState) -> Any:
         reserved = np.zeros((), record("first end spare_jobs"))
-        return BlockCapacity(self.max_partitions or NEVER, new_list(most_running), reserved)
+        return BlockCapacity(self.max_partitions or NEVER, np.zeros_like(s.ends), reserved)
 
     def _widths(self, cores: Integers, machine_cores: int) -> Integers:
         return np.minimum(2 ** np.ceil(np.log2(cores)).astype(np.int64), machine_cores)
@@ -80,7 +79,7 @@ class DayNightPartitions(Placement):
         if require_positive("slowdown", self.slowdown, at_most=100) < 1:
             raise InputError(f"slowdown is a factor of at least 1 (1.2 for 20%), not {self.slowdown}")
 
-    def _part(self, most_running: int) -> Any:
+    def _part(self, s: BatchState) -> Any:
         sizes = np.zeros(max(len(self.day), len(self.night)), np.int64)
         return FixedCapacity(round(100 * self.slowdown), sizes, np.array((0, NONE), record("shared_width reserved")))
 

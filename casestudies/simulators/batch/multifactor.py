@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,20 @@ from casestudies.cluster import partition_names
 from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, require_positive, require_whole, unknown
 from casestudies.jobs.table import Integers, as_text, whole_numbers
-from casestudies.simulators.batch.fair_tree import ROOT, Account, AccountTree, User
+from casestudies.simulators.batch.fair_tree import ROOT, Account, AccountTree, User, rank_users
 from casestudies.simulators.batch.machine import Machine, Setting
 from casestudies.simulators.batch.priority import Priority
-from casestudies.simulators.batch.usage import PERIODS, MultifactorState
+from casestudies.simulators.batch.queue import note_new_scores
+from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.compiling import NONE, inlined, kernel, record
 from casestudies.simulators.replay_rules import accounts_of
+from casestudies.simulators.sorted_list import length
 
 FLAGS = ["ACCRUE_ALWAYS", "SMALL_RELATIVE_TO_TIME", "MAX_TRES"]
 RESOURCES = ["cpu", "node", "mem", "gres/gpu"]
 UNKNOWN_USER = "(unknown)"
 _UNLIMITED_MINUTES = 2**32 // MINUTE  # Slurm's own: 136 years.
+_HIGHEST_PRIORITY = float(2**32 - 1)
 
 
 @dataclass(frozen=True)
@@ -81,25 +86,7 @@ class Multifactor(Priority):
         if self.size_formula not in ("slurm", "poster"):
             raise unknown("size_formula", self.size_formula, ["slurm", "poster"])
 
-    def _part_with(self, setting: Setting, tree: np.ndarray, association: Integers, now: int) -> MultifactorState:
-        half_life, period = int(self.PriorityDecayHalfLife) * MINUTE, int(self.PriorityCalcPeriod) * MINUTE
-        records = setting.state.jobs
-        constant, billing = self._fixed_terms(setting.jobs, records["cores"], records["request"], setting.machine)
-        return MultifactorState(
-            age_weight=float(self.PriorityWeightAge),
-            fair_share_weight=float(self.PriorityWeightFairshare),
-            decay=1 - 0.693 / half_life if half_life else 1.0,  # Slurm's own approximation.
-            max_age=int(self.PriorityMaxAge) * MINUTE,
-            accrues_always="ACCRUE_ALWAYS" in self.PriorityFlags,
-            period=period,
-            periods=np.array((now // period * period, True), PERIODS),
-            tree=tree,
-            association=association,
-            constant=constant,
-            billing=billing,
-        )
-
-    def _line_traits(self, part: MultifactorState) -> list[Integers]:
+    def _line_traits(self, part: "MultifactorState") -> list[Integers]:
         return [part.constant, part.association] if self.PriorityWeightFairshare else [part.constant]
 
     def _fixed_terms(
@@ -190,3 +177,90 @@ def _require_weights(name: str, weights: Mapping[str, float]) -> None:
             require_positive(
                 f"the weight of {resource} in {name}", abs(weight) if name == "PriorityWeightTRES" else weight
             )
+
+
+class MultifactorState:
+    """Usage accrues while a job runs, and decays once a period.
+
+    Periods end at multiples of their length. They need no events of their own, since the loop catches up before each.
+    """
+
+    def __init__(self, priority: Multifactor, setting: Setting, tree: Any, association: Integers, now: int) -> None:
+        self.tree, self.association = tree, association  # By job: its row of the tree.
+        self.age_weight = float(priority.PriorityWeightAge)
+        self.fair_share_weight = float(priority.PriorityWeightFairshare)
+        half_life = int(priority.PriorityDecayHalfLife) * MINUTE
+        self.decay = 1 - 0.693 / half_life if half_life else 1.0  # For a second, by Slurm's own approximation.
+        self.max_age = int(priority.PriorityMaxAge) * MINUTE
+        self.accrues_always = "ACCRUE_ALWAYS" in priority.PriorityFlags
+        self.period = int(priority.PriorityCalcPeriod) * MINUTE
+        # The end of the last period, and whether ranks and scores have yet to follow it.
+        self.periods: Any = np.array((now - now % self.period, True), record("calculated is_stale"))
+        cores, request = setting.state.jobs["cores"], setting.state.jobs["request"]
+        self.constant, self.billing = priority._fixed_terms(setting.jobs, cores, request, setting.machine)
+
+    def catch_up(self, s: BatchState) -> None:
+        if s.clock["now"] >= self.periods["calculated"] + self.period:
+            _end_periods(self, s, s.clock["now"])
+
+    def score(self, s: BatchState, job: int) -> None:
+        _score(self, s, job)
+
+    def score_queue(self, s: BatchState) -> None:
+        if self.periods["is_stale"] and (self.age_weight > 0 or self.fair_share_weight > 0):
+            if self.fair_share_weight > 0:
+                rank_users(self.tree)
+            for position in range(s.queue.counts["listed"]):
+                if s.queue.listed[position] != NONE:
+                    _score(self, s, s.queue.listed[position])
+            note_new_scores(s)
+            s.clock["changes"] += 1
+        self.periods["is_stale"] = False
+
+    def charge(self, s: BatchState, job: int) -> None:
+        """A job that stops is charged at once, but that moves no rank until the period ends."""
+        seconds = s.clock["now"] - max(s.jobs[job]["start"], self.periods["calculated"])
+        self.tree[self.association[job]]["ended_usage"] += self.billing[job] * (seconds * self.decay ** float(seconds))
+
+
+def refresh(factors: MultifactorState, s: BatchState, time: int) -> None:
+    """Bring usage and ranks up to a time. The loop leaves the ranks be while no job could start."""
+    _end_periods(factors, s, time)
+    rank_users(factors.tree)
+
+
+@inlined
+def _score(factors: MultifactorState, s: BatchState, job: int) -> None:
+    """As of the last period's end, so a new job has no age yet."""
+    record = s.jobs[job]
+    age = max(factors.periods["calculated"] - (record["submit"] if factors.accrues_always else record["eligible"]), 0)
+    total = (
+        factors.age_weight * (age / factors.max_age if age < factors.max_age else 1.0)
+        + factors.fair_share_weight * factors.tree[factors.association[job]]["fair_share"]
+        + factors.constant[job]
+    )
+    record["score"] = np.floor(min(max(total, 1.0), _HIGHEST_PRIORITY))
+
+
+@kernel
+def _end_periods(factors: MultifactorState, s: BatchState, time: int) -> None:
+    """Account for every period that ends by `time`. No job has started or ended since the first of them began."""
+    period = factors.period
+    periods = (time - factors.periods["calculated"]) // period
+    if periods <= 0:
+        return
+    first_end = factors.periods["calculated"] + period
+    decay = factors.decay ** float(period)
+    later_decay = decay ** float(periods - 1)
+    # The later periods are all alike, so their usage is a geometric series.
+    later = period * (decay * (1 - later_decay) / (1 - decay) if decay < 1 else float(periods - 1))
+    for node in factors.tree:
+        node["usage"] = (node["usage"] + node["ended_usage"]) * decay * later_decay
+        node["ended_usage"] = 0
+    for row in range(1, length(s.ends) + 1):
+        job = s.ends[row, 1]
+        seconds = first_end - s.jobs[job]["start"]
+        first = period * decay if seconds >= period else seconds * factors.decay ** float(seconds)
+        factors.tree[factors.association[job]]["usage"] += factors.billing[job] * (first * later_decay + later)
+    factors.periods["calculated"] += periods * period
+    factors.periods["is_stale"] = True

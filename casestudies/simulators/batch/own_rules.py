@@ -264,7 +264,7 @@ class Moment:
         if (rows := self._cluster.names.get_indexer(names)).min(initial=0) < 0:
             raise InputError(f"{self._parts.scheduler_name} chose the node {names[rows.argmin()]}, which isn't defined")
         is_chosen = np.bincount(rows, minlength=len(self._cluster.names)) > 0
-        state = self._parts.capacity.nodes
+        state = self._parts.capacity
         state.open[:] = state.up & as_set(is_chosen)
         try:
             return self._try(job, None, starts)

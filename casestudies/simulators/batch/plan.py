@@ -1,7 +1,5 @@
 """Free cores over future time, as (time, free) steps. The first step is now; the last has no end."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from casestudies.jobs.table import Integers
@@ -13,13 +11,10 @@ from casestudies.simulators.sorted_list import length
 _TIME, _FREE = range(2)
 
 
-class CorePlan(NamedTuple):
-    steps: Integers
-    used: Integers  # One number: how many of those rows.
-
-
-def new_plan(most_reservations: int) -> CorePlan:
-    return CorePlan(np.zeros((3 * most_reservations + 4, 2), np.int64), np.zeros(1, np.int64))
+class CorePlan:
+    def __init__(self, most_reservations: int) -> None:
+        self.steps = np.zeros((3 * most_reservations + 4, 2), np.int64)
+        self.used = np.zeros(1, np.int64)  # How many of those rows.
 
 
 @kernel
@@ -33,12 +28,6 @@ def reset_plan(plan: CorePlan, s: BatchState) -> None:
         step += time > steps[step, _TIME]
         steps[step, _TIME], steps[step, _FREE] = time, free
     plan.used[0] = step + 1
-
-
-@inlined
-def planned_seconds(s: BatchState, job: int) -> int:
-    # A job that asks for no time still needs its cores for an instant.
-    return max(s.jobs[job]["estimate"], 1)
 
 
 @inlined

@@ -12,7 +12,6 @@ from casestudies.simulators.batch.backfilling import (
     Easy,
     FirstFit,
     Replanning,
-    SlurmLoops,
     Strict,
 )
 from casestudies.simulators.batch.catalina import Catalina
@@ -20,6 +19,7 @@ from casestudies.simulators.batch.limits import Limits
 from casestudies.simulators.batch.multifactor import Multifactor
 from casestudies.simulators.batch.own_rules import OwnRules, Predictor, Rule, Scheduler, require_rule
 from casestudies.simulators.batch.priority import Priority, SubmitOrder
+from casestudies.simulators.batch.slurm_loops import SlurmLoops
 
 
 @dataclass(frozen=True)
@@ -59,32 +59,23 @@ class Policy:
             raise InputError(f"predictor must be a Predictor or a function of (job, now), not {self.predictor!r}")
         elif isinstance(self.predictor, Predictor) and type(self.predictor).estimate is Predictor.estimate:
             raise InputError(f"the predictor {type(self.predictor).__name__} needs a method estimate(self, job, now)")
-        if self._has_own_scheduler:
-            if getattr(type(self.backfilling), "schedule", None) is Scheduler.schedule:
-                raise InputError(
-                    f"the scheduler {type(self.backfilling).__name__} needs a method schedule(self, moment)"
-                )
-            require_rule(self.backfilling.schedule, "method", "moment")  # type: ignore[union-attr]
-        else:
+        if not isinstance(self.backfilling, Scheduler):
             _warn_of_unused_methods(self.backfilling)
+        elif type(self.backfilling).schedule is Scheduler.schedule:
+            raise InputError(f"the scheduler {type(self.backfilling).__name__} needs a method schedule(self, moment)")
+        else:
+            require_rule(self.backfilling.schedule, "method", "moment")
 
     @property
-    def _has_own_scheduler(self) -> bool:
-        return hasattr(self.backfilling, "schedule")
-
-    @property
-    def _own_rules(self) -> OwnRules:
+    def _own_rules(self) -> OwnRules | None:
         order = getattr(self.backfilling, "order", None)
-        return OwnRules(
-            scheduler=self.backfilling if self._has_own_scheduler else None,
+        rules = OwnRules(
+            scheduler=self.backfilling if isinstance(self.backfilling, Scheduler) else None,
             priority=None if isinstance(self.priority, Priority) else self.priority,
             backfill_order=order if callable(order) else None,
             predictor=self.predictor,
         )
-
-    @property
-    def _has_python(self) -> bool:
-        return any(rule is not None for rule in self._own_rules)
+        return rules if any(rule is not None for rule in rules) else None
 
 
 def _warn_of_unused_methods(rule: object) -> None:

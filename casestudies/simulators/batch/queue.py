@@ -13,7 +13,7 @@ everywhere, and backfilling would read the whole queue in search of one that is 
 searching has cost as much.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -38,30 +38,19 @@ _BLOCK = 32  # Leaves under the lowest node that has a frontier.
 POINTS = 12  # Rows of (width, estimate) for each node, narrowest first.
 
 
-class Queue(NamedTuple):
-    counts: Any
-    listed: Integers
-    tree: Integers
-    frontiers: Integers
-    line_of: Integers  # By job, or empty if there are no lines.
-    neighbours: Integers  # By job: the one AHEAD of it in its line, and the one BEHIND.
-    tails: Integers  # By line.
-
-
-def new_queue(job_count: int, line_of: Integers | None = None) -> Queue:
+class Queue:
     """Pages that a short queue never touches cost no memory."""
-    slots, counts = max(_FEWEST_SLOTS, 1 << (2 * job_count).bit_length()), np.zeros((), _COUNTS)
-    counts["is_stale"] = True
-    line_of = np.zeros(0, np.int64) if line_of is None else line_of
-    return Queue(
-        counts=counts,
-        listed=np.zeros(slots, np.int64),
-        tree=np.zeros((2 * TIERS * slots, 2), np.int64),
-        frontiers=np.zeros((POINTS * (2 * TIERS * slots // _BLOCK + 1), 2), np.int64),
-        line_of=line_of,
-        neighbours=np.zeros((len(line_of), 2), np.int64),
-        tails=np.full(line_of.max(initial=NONE) + 1, NONE),
-    )
+
+    def __init__(self, job_count: int, line_of: Integers) -> None:
+        slots = max(_FEWEST_SLOTS, 1 << (2 * job_count).bit_length())
+        self.counts: Any = np.zeros((), _COUNTS)
+        self.counts["is_stale"] = True
+        self.listed = np.zeros(slots, np.int64)
+        self.tree = np.zeros((2 * TIERS * slots, 2), np.int64)
+        self.frontiers = np.zeros((POINTS * (2 * TIERS * slots // _BLOCK + 1), 2), np.int64)
+        self.line_of = line_of  # By job, or empty if there are no lines.
+        self.neighbours = np.zeros((len(line_of), 2), np.int64)  # The job AHEAD in its line, and the one BEHIND.
+        self.tails = np.full(line_of.max(initial=NONE) + 1, NONE)  # By line.
 
 
 @kernel
@@ -303,15 +292,12 @@ def _refresh_frontier(frontiers: Integers, tree: Integers, node: int, first_leaf
     return has_changed
 
 
-class Walk(NamedTuple):
+class Walk:
     """Through lines, in priority order. Jobs may start on the way, and the rest of a line may be skipped."""
 
-    at: Any  # The slot of the next head, and how many `followers` there are.
-    followers: Integers  # The next job of each line that the walk has entered, the first to go last.
-
-
-def new_walk(job_count: int) -> Walk:
-    return Walk(np.zeros((), record("slot followers")), np.zeros(job_count, np.int64))
+    def __init__(self, job_count: int) -> None:
+        self.at: Any = np.zeros((), record("slot followers"))  # The slot of the next head, and a count of these:
+        self.followers = np.zeros(job_count, np.int64)  # the next job of each line entered, the first to go last.
 
 
 @inlined

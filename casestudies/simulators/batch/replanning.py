@@ -1,90 +1,79 @@
 """The pass of reservation-based backfilling, with standing and users' reservations and pre-emptive on-demand jobs."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from casestudies.jobs.table import Integers, flags
+from casestudies.jobs.table import flags
 from casestudies.simulators.batch.loop import requeue, start, start_in_order
 from casestudies.simulators.batch.machine import Setting
-from casestudies.simulators.batch.plan import (
-    CorePlan,
-    add_free,
-    earliest_start,
-    fits_now,
-    free_now,
-    new_plan,
-    planned_seconds,
-    reset_plan,
-)
+from casestudies.simulators.batch.plan import CorePlan, add_free, earliest_start, fits_now, free_now, reset_plan
 from casestudies.simulators.batch.queue import job_in, next_fitting, next_waiting, rebuild
-from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.batch.state import BatchState, planned_seconds
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.replay_rules import owner_rows
 from casestudies.simulators.sorted_list import length
 
-_IN_STANDING = -2  # A place. Those from 1 on are the users' reservations.
+# From `start` to `end`, it takes jobs of its `user` up to the `widest` and `longest`, and has so many `cores` `free`.
+_RESERVATION = record("start end user widest longest cores free")
+_ANYONE = NEVER
 
 
-class ReplanningRule(NamedTuple):
-    cycle_seconds: int  # 0 for a pass at every event.
-    standing_widest: int  # The jobs that the standing reservation takes.
-    standing_longest: int
-    bookings: Any
-    user: Integers  # By job, as in `bookings`.
-    on_demand: np.ndarray
-    preemptible: np.ndarray
-    counts: Any
-    plan: CorePlan
+class ReplanningRule:
+    """A job's place is 0 in the pool, and otherwise 1 more than its row of `reservations`."""
+
+    def __init__(self, setting: Setting, cycle_seconds: int) -> None:
+        jobs, state, machine, _ = setting
+        self.cycle_seconds = cycle_seconds  # 0 for a pass at every event.
+        self.user, names = owner_rows(jobs.user)
+        rows = [
+            (booking.start, booking.end, names.get_indexer([str(booking.user)])[0], NEVER, NEVER, booking.cores, 0)
+            for booking in machine.reservations
+        ]
+        self.bookings = len(rows)  # The users' reservations come first. They alone take their cores from the pool.
+        if standing := machine.standing:
+            widest, longest = standing.max_job_cores, standing.max_request_seconds
+            rows.append((-NEVER, NEVER, _ANYONE, widest, longest, standing.cores, 0))
+        self.reservations: Any = np.array(rows, _RESERVATION)
+        running = state.jobs[state.ends[1 : length(state.ends) + 1, 1]]
+        taken = np.bincount(running["place"], running["cores"], minlength=len(rows) + 1)[1:]
+        self.reservations["free"] = self.reservations["cores"] - taken
+        self.on_demand = np.array(flags(jobs, "on_demand", False))
+        self.preemptible = flags(jobs, "preemptible", True) & ~self.on_demand
+        self.on_demand_waiting = np.zeros(1, np.int64)
+        self.plan = CorePlan(len(jobs) + self.bookings)
 
     def may_start(self, s: BatchState) -> bool:
         clock = s.clock
         if self.cycle_seconds and clock["now"] % self.cycle_seconds:
             clock["wake"] = round_up(clock["now"], self.cycle_seconds)
             return False
-        if self.counts["on_demand_waiting"] or len(self.bookings) or s.queue.counts["is_stale"]:
+        if self.on_demand_waiting[0] or self.bookings or s.queue.counts["is_stale"]:
             return True
-        return _next_for_standing(self, s, 0) != NONE or next_fitting(s, 0, clock["free"], NEVER, 0) != NONE
+        if len(self.reservations) and _next_for(self.reservations[0], s, 0) != NONE:
+            return True
+        return next_fitting(s, 0, clock["free"], NEVER, 0) != NONE
 
     def schedule(self, s: BatchState) -> None:
-        _start_in_reservations(self, s)
-        _start_in_standing(self, s)
+        for row, reservation in enumerate(self.reservations):
+            if reservation["start"] <= s.clock["now"] < reservation["end"]:
+                _start_inside(self, s, row)
         _start_on_demand(self, s)
-        if len(self.bookings) == 0:
+        if self.bookings == 0:
             start_in_order(s)  # Until a job is blocked, free cores only grow with time, and no plan is needed.
         _backfill(self, s)
 
     def note_queued(self, s: BatchState, job: int) -> None:
-        self.counts["on_demand_waiting"] += self.on_demand[job]
+        self.on_demand_waiting[0] += self.on_demand[job]
 
     def note_start(self, s: BatchState, job: int) -> None:
-        self.counts["on_demand_waiting"] -= self.on_demand[job]
+        self.on_demand_waiting[0] -= self.on_demand[job]
 
     def note_stop(self, s: BatchState, job: int) -> None:
         record = s.jobs[job]
         record["width"] = record["cores"]  # It was 0 inside a reservation.
-        if record["place"] == _IN_STANDING:
-            self.counts["standing_free"] += record["cores"]
-
-
-def new_replanning(setting: Setting, cycle_seconds: int) -> ReplanningRule:
-    jobs, state, machine, _ = setting
-    user, names = owner_rows(jobs.user)
-    bookings = [(r.start, r.end, r.cores, names.get_indexer([str(r.user)])[0]) for r in machine.reservations]
-    running = state.jobs[state.ends[1 : state.ends[0, 0] + 1, 1]]
-    standing_free = machine.standing_cores - running["cores"][running["place"] == _IN_STANDING].sum()
-    on_demand = np.array(flags(jobs, "on_demand", False))
-    return ReplanningRule(
-        cycle_seconds=cycle_seconds,
-        standing_widest=machine.standing.max_job_cores if machine.standing else 0,
-        standing_longest=machine.standing.max_request_seconds if machine.standing else 0,
-        bookings=np.array(bookings, record("start end cores user")),
-        user=user,
-        on_demand=on_demand,
-        preemptible=flags(jobs, "preemptible", True) & ~on_demand,
-        counts=np.array((0, standing_free), record("on_demand_waiting standing_free")),
-        plan=new_plan(len(jobs) + len(bookings)),
-    )
+        if record["place"]:
+            self.reservations[record["place"] - 1]["free"] += record["cores"]
 
 
 @inlined
@@ -116,7 +105,7 @@ def _backfill(rule: ReplanningRule, s: BatchState) -> None:
 @kernel
 def _plan_running(rule: ReplanningRule, s: BatchState) -> None:
     reset_plan(rule.plan, s)
-    for booking in rule.bookings:
+    for booking in rule.reservations[: rule.bookings]:
         add_free(rule.plan, max(booking["start"], s.clock["now"]), booking["end"], -booking["cores"])
 
 
@@ -130,48 +119,30 @@ def _reserve(plan: CorePlan, s: BatchState, job: int) -> int:
 
 
 @inlined
-def _start_in_reservations(rule: ReplanningRule, s: BatchState) -> None:
-    now = s.clock["now"]
-    for index in range(len(rule.bookings)):
-        booking = rule.bookings[index]
-        if not booking["start"] <= now < booking["end"]:
-            continue
-        place, free = index + 1, booking["cores"]
-        for row in range(1, length(s.ends) + 1):
-            if s.jobs[s.ends[row, 1]]["place"] == place:
-                free -= s.jobs[s.ends[row, 1]]["cores"]
-        slot = next_fitting(s, 0, free, booking["end"] - now, 0)
-        while slot != NONE:
-            job = job_in(s, slot)
-            if rule.user[job] == booking["user"] and now + s.jobs[job]["request"] <= booking["end"]:
-                free -= s.jobs[job]["cores"]
-                s.jobs[job]["width"] = 0  # The reservation has already taken its cores from the pool.
-                start(s, job, place)
-            slot = next_fitting(s, slot + 1, free, booking["end"] - now, 0)
+def _next_for(reservation: Any, s: BatchState, slot: int) -> int:
+    """The next waiting job that the reservation may accept and has room for."""
+    seconds = min(reservation["longest"], reservation["end"] - s.clock["now"])
+    return next_fitting(s, slot, min(reservation["free"], reservation["widest"]), seconds, 0)
 
 
 @inlined
-def _next_for_standing(rule: ReplanningRule, s: BatchState, slot: int) -> int:
-    """The next waiting job that the standing reservation may accept and has room for."""
-    return next_fitting(s, slot, min(rule.counts["standing_free"], rule.standing_widest), rule.standing_longest, 0)
-
-
-@inlined
-def _start_in_standing(rule: ReplanningRule, s: BatchState) -> None:
-    slot = _next_for_standing(rule, s, 0)
+def _start_inside(rule: ReplanningRule, s: BatchState, row: int) -> None:
+    reservation = rule.reservations[row]
+    slot = _next_for(reservation, s, 0)
     while slot != NONE:
         job = job_in(s, slot)
-        if s.jobs[job]["request"] <= rule.standing_longest:
-            rule.counts["standing_free"] -= s.jobs[job]["cores"]
-            s.jobs[job]["width"] = 0  # These cores are no part of the pool.
-            start(s, job, _IN_STANDING)
-        slot = _next_for_standing(rule, s, slot + 1)
+        is_short = s.jobs[job]["request"] <= min(reservation["longest"], reservation["end"] - s.clock["now"])
+        if is_short and (reservation["user"] == _ANYONE or reservation["user"] == rule.user[job]):
+            reservation["free"] -= s.jobs[job]["cores"]
+            s.jobs[job]["width"] = 0  # The reservation has already taken its cores from the pool.
+            start(s, job, row + 1)
+        slot = _next_for(reservation, s, slot + 1)
 
 
 @inlined
 def _start_on_demand(rule: ReplanningRule, s: BatchState) -> None:
     slot = NONE
-    while rule.counts["on_demand_waiting"]:
+    while rule.on_demand_waiting[0]:
         slot = next_waiting(s, slot + 1)
         if slot == NONE:
             return

@@ -6,26 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import WEEK, DayHours
+from casestudies.base.clock import DayHours
 from casestudies.cluster import Cluster, describe_cluster
 from casestudies.errors import InputError, require_whole
 from casestudies.jobs.table import Integers, checked_jobs, machine_cores
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch.backfilling import Backfilling, Replanning
-from casestudies.simulators.batch.calendar import Calendar, Conditions
+from casestudies.simulators.batch.backfilling import Replanning
+from casestudies.simulators.batch.calendar import Calendar
 from casestudies.simulators.batch.fair_tree import AccountTree
-from casestudies.simulators.batch.hooks import NAMES, Engine
-from casestudies.simulators.batch.job_tables import most_running, runs_so_far, schedule_table, take_in
+from casestudies.simulators.batch.hooks import Engine
+from casestudies.simulators.batch.job_tables import runs_so_far, schedule_table, take_in
 from casestudies.simulators.batch.loop import ASKS_PYTHON, REACHED, advance
 from casestudies.simulators.batch.machine import DayNightPartitions, Machine, Pool, Setting, as_machine
-from casestudies.simulators.batch.multifactor import Multifactor
-from casestudies.simulators.batch.nodes.capacity import new_nodes
+from casestudies.simulators.batch.multifactor import Multifactor, MultifactorState, refresh
+from casestudies.simulators.batch.nodes.capacity import NodeCapacity, grow_if_full
 from casestudies.simulators.batch.nodes.tables import placement_table
-from casestudies.simulators.batch.own_rules import Moment, PythonParts
+from casestudies.simulators.batch.own_rules import Moment, PythonParts, Scheduler
 from casestudies.simulators.batch.policy import AnyPolicy, Policy, as_policy
 from casestudies.simulators.batch.priority import DayNight, Priority
-from casestudies.simulators.batch.queue import enqueue, new_queue
-from casestudies.simulators.batch.usage import MultifactorState, refresh
+from casestudies.simulators.batch.queue import Queue, enqueue
 from casestudies.simulators.compiling import NEVER, NONE
 from casestudies.simulators.replay_rules import distinct_rows, jobs_to_replay, progress_bar
 from casestudies.simulators.site_rules import sites_jobs, sites_nodes, sites_policy
@@ -55,7 +54,7 @@ class Simulation:
         *,
         office_hours: DayHours | None = None,
     ) -> None:
-        self.policy, self._office_hours = as_policy(policy), office_hours
+        self.policy = as_policy(policy)
         if machine is None:
             jobs = checked_jobs(jobs)
             cluster, notes = sites_nodes(jobs, self.policy)
@@ -65,24 +64,19 @@ class Simulation:
             machine = cluster or Machine(machine_cores(jobs))
         jobs = jobs_to_replay(jobs)
         self._machine = machine = as_machine(machine)
-        if machine.cluster:
-            describe_cluster(jobs, machine.cluster)
-        self._jobs, self._state = take_in(jobs, machine, self.policy.limits)
-        self._capacity: Any = (
-            new_nodes(self._jobs, self._state, machine.cluster)
-            if machine.cluster
-            else machine.placement._part(most_running(len(self._jobs), machine))
-        )
+        if cluster := machine.cluster:
+            describe_cluster(jobs, cluster)
+        self._jobs, self._state = jobs, state = take_in(jobs, machine, self.policy.limits)
+        self._capacity: Any = NodeCapacity(jobs, state, cluster) if cluster else machine.placement._part(state)
         self._limits = self.policy.limits._part(self._jobs)
         self._priority: Any = None
         self._tree: AccountTree | None = None
         self._joined: Engine | None = None
         self._python: PythonParts | None = None
         self._lost_runs: list[Integers] = []  # Rows of job, start, place and end.
-        arrivals = self._state.arrivals
-        self._reached = int(self._state.jobs["submit"][arrivals[0]]) if len(arrivals) else 0
+        self._reached = int(state.jobs["submit"][state.arrivals[0]]) if len(state.arrivals) else 0
         self._until: int | None = self._reached
-        self._last_progress = (0, self._reached)
+        self._calendar = Calendar(machine, Metadata(jobs).timezone, office_hours, self._reached)
         self.switch(self.policy)
 
     def switch(self, policy: AnyPolicy) -> "Simulation":
@@ -90,30 +84,22 @@ class Simulation:
         policy = as_policy(policy)
         self._check(policy)
         self._close_pass()
-        setting = Setting(self._jobs, self._state, self._machine, self._capacity)
+        state, setting = self._state, Setting(self._jobs, self._state, self._machine, self._capacity)
         self._set_priority(policy.priority, setting)
-        self._rules = [] if policy._has_own_scheduler else policy.backfilling._parts(setting)  # type: ignore[union-attr]
-        for name in NAMES:  # Or the last would silently replace the others.
-            if len(owners := [type(part).__name__ for part in self._parts if callable(getattr(part, name, 0))]) > 1:
-                raise InputError(f"only one part can have the hook {name}, but {' and '.join(owners)} do")
-        self._state = state = self._state._replace(
-            queue=new_queue(len(self._jobs), self._lines(policy, setting)),
-            news=np.zeros((2 * len(self._jobs) * policy._has_python, 2), np.int64),
-        )
+        self._rules = [] if isinstance(policy.backfilling, Scheduler) else policy.backfilling._parts(setting)
         self.policy, self._joined, self._python = _with_own_learners(policy), None, None
-        state.clock["asks_python"], state.clock["news"] = policy._has_python, 0
-        if policy._has_python:
+        if own_rules := self.policy._own_rules:
             keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
-            self._python = PythonParts(setting._replace(state=state), self.policy._own_rules, keys, bool(self._limits))
+            self._python = PythonParts(setting, own_rules, keys, bool(self._limits))
+        state.queue = Queue(len(self._jobs), self._lines(policy, setting))
+        state.news = np.zeros((2 * len(self._jobs) if own_rules else 0, 2), np.int64)
+        state.clock["asks_python"], state.clock["news"] = bool(own_rules), 0
         if state.clock["arrived"]:
             is_idle = state.jobs["start"] == NONE
             state.jobs["score"], state.jobs["estimate"][is_idle] = 0, state.jobs["request"][is_idle]
             for row in self._waiting_rows().tolist():
                 self._engine.call(enqueue, row)
-        hours = policy.priority.hours if isinstance(policy.priority, DayNight) else None
-        self._calendar = Calendar(self._machine, Metadata(self._jobs).timezone, hours, self._office_hours)
-        self._conditions: Conditions | None = None
-        self._next_change = self._reached
+        self._calendar.begin(self._reached, policy.priority.hours if isinstance(policy.priority, DayNight) else None)
         return self
 
     def run(self, until: int | None = None, *, progress: bool = False) -> "Simulation":
@@ -135,7 +121,7 @@ class Simulation:
 
         The policy needs a `Scheduler`, which decides first. `Manual()` leaves everything to the caller.
         """
-        if not (self._python and self.policy._has_own_scheduler):
+        if not isinstance(self.policy.backfilling, Scheduler):
             raise InputError("step needs a Scheduler in Python, such as Manual(); other rules stop with run(until)")
         while self._go_on(NEVER, _PASSES_PER_CALL):
             if (moment := self.moment) and moment.waiting:
@@ -151,7 +137,7 @@ class Simulation:
 
     def copy(self) -> "Simulation":
         """An independent simulation in the same state."""
-        fixed = [self._jobs, self._machine, self._machine.cluster, self._tree, self._calendar, self.policy.priority]
+        fixed = [self._jobs, self._machine, self._machine.cluster, self._tree, self.policy.priority]
         if self._python:
             fixed.append(self._python.columns)
         return copy.deepcopy(self, {id(thing): thing for thing in fixed})
@@ -198,17 +184,17 @@ class Simulation:
         """Make up to so many passes, and say whether more may be due before `stop`."""
         clock = self._state.clock
         self._close_pass()
-        if self._machine.cluster and self._capacity.grow_if_full():
+        if self._machine.cluster and grow_if_full(self._capacity):
             self._joined = None
         clock["passes_left"] = passes
-        outcome = self._engine.call(advance, min(stop, self._next_change))
+        outcome = self._engine.call(advance, min(stop, self._calendar.next_change))
         if outcome == ASKS_PYTHON and self._python:
             self._python.before_pass(self._engine)
         self._collect_lost_runs()
         if outcome == REACHED:
-            if self._next_change >= stop or self._is_over():
+            if self._calendar.next_change >= stop or self._calendar.is_over(self._state):
                 return False
-            self._turn_calendar()
+            self._calendar.turn(self._state, self._capacity)
         return True
 
     def _close_pass(self) -> None:
@@ -224,7 +210,7 @@ class Simulation:
 
     def _check(self, policy: Policy) -> None:
         rule, machine = policy.backfilling, self._machine
-        if isinstance(rule, Backfilling) and not policy._has_own_scheduler:
+        if not isinstance(rule, Scheduler):
             if machine.cluster and not rule._runs_on_nodes:
                 raise InputError(f"{type(rule).__name__} counts cores, so it needs a pool, not nodes")
             if rule._plans and not (machine.cluster or isinstance(machine.placement, Pool)):
@@ -246,20 +232,18 @@ class Simulation:
         else:
             tree, association = priority._tree_for(self._jobs)
             records = tree.records()
-        self._priority, self._tree = priority._part_with(setting, records, association, self._last_second), tree
+        self._priority, self._tree = MultifactorState(priority, setting, records, association, self._last_second), tree
 
-    def _lines(self, policy: Policy, setting: Setting) -> Integers | None:
+    def _lines(self, policy: Policy, setting: Setting) -> Integers:
         """Each job's line in the queue, if the rule and the priority both allow lines."""
-        if policy._has_own_scheduler or not isinstance(policy.priority, Priority):
-            return None
-        by_rule = policy.backfilling._line_traits(setting)  # type: ignore[union-attr]
-        by_priority = policy.priority._line_traits(self._priority)
+        by_rule = None if isinstance(policy.backfilling, Scheduler) else policy.backfilling._line_traits(setting)
+        by_priority = policy.priority._line_traits(self._priority) if isinstance(policy.priority, Priority) else None
         if by_rule is None or by_priority is None:
-            return None
+            return np.zeros(0, np.int64)
         records, limits = self._state.jobs, policy.limits
         traits = [*by_rule, *by_priority, records["cores"]]
         if self._machine.cluster:
-            traits.append(self._capacity.nodes.shape_of)
+            traits.append(self._capacity.shape_of)
         if self._limits:
             traits += [self._limits.kind, *self._limits.held.T, self._limits.is_exempt]
         if self._machine.has_announced_outages or limits.user_node_seconds or limits.account_node_seconds:
@@ -283,38 +267,9 @@ class Simulation:
         rows = np.flatnonzero(self._state.jobs["slot"] != NONE)
         return rows[np.argsort(self._state.jobs["arrival"][rows])]
 
-    def _turn_calendar(self) -> None:
-        now, clock = self._next_change, self._state.clock
-        conditions, holds_until = self._calendar.conditions(now)
-        clock["users_back"], users_change = self._calendar.users_back(now)
-        self._next_change = min(holds_until, users_change)
-        clock["crashed"] = now in self._calendar.crashes
-        if conditions == self._conditions and not clock["crashed"]:
-            return
-        self._conditions = conditions
-        clock["free"] += conditions.capacity - clock["capacity"]
-        for name in ("is_day", "is_down", "capacity", "deadline"):
-            clock[name] = getattr(conditions, name)
-        clock["widest"] = max(conditions.partitions, default=conditions.capacity)
-        if conditions.partitions:
-            self._capacity.cut(conditions.partitions, conditions.shared_width)
-        if cluster := self._machine.cluster:
-            self._capacity.set_down(cluster.rows_of(span.nodes) for span in conditions.down)
-        clock["calendar_changed"], clock["wake"] = True, now
-
-    def _is_over(self) -> bool:
-        """Whether no job will ever start or end again. Day and night alone would go on for ever."""
-        state, now = self._state, self._next_change
-        started = int(state.clock["started"])
-        is_busy = state.ends[0, 0] or state.released[0, 0] or state.clock["next_arrival"] < len(state.arrivals)
-        if is_busy or started != self._last_progress[0]:
-            self._last_progress = (started, now)
-        last_change = max([self._last_progress[1], *self._calendar.dated_changes[-1:]])
-        return not is_busy and (state.clock["arrived"] == started or now > last_change + 3 * WEEK)
-
 
 def _with_own_learners(policy: Policy) -> Policy:
-    if not (policy._has_own_scheduler or policy.predictor):
+    if not (isinstance(policy.backfilling, Scheduler) or policy.predictor):
         return policy
     try:
         return copy.deepcopy(policy, {id(policy.priority): policy.priority})

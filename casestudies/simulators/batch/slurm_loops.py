@@ -1,48 +1,87 @@
 """Slurm's two scheduling loops, and how they plan on a pool. Their timers fire at multiples of their intervals."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from casestudies.base.clock import WEEK
-from casestudies.jobs.table import Integers
+import numpy as np
+
+from casestudies.base.clock import MINUTE, WEEK
+from casestudies.errors import InputError, require_whole
+from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.batch import hooks
+from casestudies.simulators.batch.backfilling import Backfilling
 from casestudies.simulators.batch.loop import start
-from casestudies.simulators.batch.plan import (
-    CorePlan,
-    add_free,
-    cap_free_before,
-    earliest_start,
-    fits_now,
-    planned_seconds,
-    reset_plan,
-)
+from casestudies.simulators.batch.machine import Setting
+from casestudies.simulators.batch.nodes.planner import NodePlanner
+from casestudies.simulators.batch.plan import CorePlan, add_free, cap_free_before, earliest_start, fits_now, reset_plan
 from casestudies.simulators.batch.queue import Walk, first_job, next_fitting, next_job, put_in_order
-from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.batch.state import BatchState, planned_seconds
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
+from casestudies.simulators.replay_rules import owner_rows
 from casestudies.simulators.sorted_list import length
 
-# For a user or an array: how many of its jobs that `cycle` has tested. An array's tasks that started don't count.
-TALLY = record("cycle tested is_rejected")
-CYCLES = record("number changes_seen tests_left planned looked_at last_busy")
 # If nothing has run for this long, the waiting jobs need nodes that are down, and the timers rest until an event.
 _IDLE_SECONDS = 8 * WEEK
 
 
-class SlurmRule(NamedTuple):
-    queue_depth: int
-    sched_interval: int
-    bf_interval: int
-    bf_resolution: int
-    most_tests: int
-    most_of_user: int
-    most_of_array: int
-    rests: bool  # Whether a cycle is skipped if nothing has changed since the last.
-    preempts: bool
-    user: Integers  # By job: a row of `tallies`.
-    array: Integers  # The same, or NONE.
-    tallies: Any
-    cycles: Any
-    looked_at: Integers  # The jobs of this cycle, in order. Only the first few are `planned`.
-    walk: Walk
+@dataclass(frozen=True)
+class SlurmLoops(Backfilling):
+    """Slurm's main loop and its periodic backfilling, with the names, units and defaults of `SchedulerParameters`.
+
+    `bf_window` is in minutes, and the other times in seconds. A `bf_interval` of -1 turns backfilling off, and a
+    `bf_max_job_user` of 0 is no limit.
+    """
+
+    bf_interval: int = 30
+    bf_window: int = 1440
+    bf_resolution: int = 60
+    bf_max_job_test: int = 500
+    default_queue_depth: int = 100
+    sched_interval: int = 60
+    bf_max_job_user: int = 0
+    bf_max_job_array_resv: int = 20
+    _plans = True
+
+    def __post_init__(self) -> None:
+        if require_whole("bf_interval", self.bf_interval, minimum=-1) == 0:
+            raise InputError("bf_interval must be at least 1, or -1 to turn backfilling off")
+        for name in ("bf_window", "bf_resolution", "bf_max_job_test", "sched_interval"):
+            require_whole(name, getattr(self, name))
+        for name in ("default_queue_depth", "bf_max_job_user", "bf_max_job_array_resv"):
+            require_whole(name, getattr(self, name), minimum=0)
+
+    def _parts(self, setting: Setting) -> list[Any]:
+        rule, window_seconds, count = SlurmRule(self, setting), self.bf_window * MINUTE, len(setting.jobs)
+        if setting.machine.cluster:
+            most_planned = min(count, self.bf_max_job_test)
+            return [rule, NodePlanner(setting.capacity, window_seconds, self.bf_resolution, most_planned)]
+        return [rule, PoolPlanner(window_seconds, self.bf_resolution, CorePlan(count))]
+
+    def _line_traits(self, setting: Setting) -> list[Integers]:
+        """A number for each job's user, and a higher one for its array, or NONE."""
+        jobs = setting.jobs
+        user = owner_rows(jobs.user)[0] if self.bf_max_job_user else np.zeros(len(jobs), np.int64)
+        array = np.array(whole_numbers(jobs, "array_id", missing=NONE))
+        is_task = array != NONE
+        array[is_task] = user.max(initial=0) + 1 + np.unique(array[is_task], return_inverse=True)[1]
+        return [user, array]
+
+
+class SlurmRule:
+    def __init__(self, loops: SlurmLoops, setting: Setting) -> None:
+        self.queue_depth, self.sched_interval = loops.default_queue_depth, loops.sched_interval
+        self.bf_interval, self.bf_resolution = loops.bf_interval, loops.bf_resolution
+        self.most_tests, self.most_of_user = loops.bf_max_job_test, loops.bf_max_job_user or NEVER
+        self.most_of_array = max(loops.bf_max_job_array_resv, 1)
+        self.rests = bool(setting.machine.cluster)  # Whether a cycle is skipped if nothing has changed since the last.
+        self.preempts = bool(setting.machine.cluster and setting.capacity.may_preempt.any())
+        self.user, self.array = loops._line_traits(setting)  # By job: rows of `tallies`.
+        # How many jobs of a user or an array that `cycle` has tested. An array's tasks that started don't count.
+        owners = max(self.user.max(initial=0), self.array.max(initial=0)) + 1
+        self.tallies: Any = np.zeros(owners, record("cycle tested is_rejected"))
+        self.cycles: Any = np.zeros((), record("number changes_seen tests_left planned looked_at last_busy"))
+        self.looked_at = np.zeros(len(setting.jobs), np.int64)  # In this cycle. Only the first few are `planned`.
+        self.walk = Walk(len(setting.jobs))
 
     def may_start(self, s: BatchState) -> bool:
         return s.queue.counts["is_stale"] or _may_fit(self, s)

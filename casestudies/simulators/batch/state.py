@@ -3,11 +3,13 @@
 Python allocates the arrays and the kernels only fill them, so a simulation can stop, be copied and resume.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from casestudies.jobs.table import Integers
+from casestudies.simulators.compiling import NEVER, NONE, inlined
+from casestudies.simulators.replay_rules import Links
+from casestudies.simulators.sorted_list import new_list
 
 JOB = np.dtype(
     [
@@ -63,17 +65,26 @@ CLOCK = np.dtype(
 ENDED, QUEUED, OUTLIVED = range(3)  # The kinds of news. The last is of a job that runs past its estimate.
 
 
-class BatchState(NamedTuple):
-    hooks: Integers  # The parts' code; see hooks.py.
-    clock: Any  # One CLOCK record.
-    jobs: Any  # One JOB record a job.
-    queue: Any  # A Queue.
-    arrivals: Integers  # Jobs whose submission waits for no other, in order of submission.
-    followers: Integers  # Those of job j are followers[first_follower[j]:first_follower[j + 1]].
-    first_follower: Integers
-    think_time: Integers  # By job. NONE for one that is submitted at once, and held by its dependencies.
-    released: Integers  # Sorted lists: jobs that wait only for a time,
-    ends: Integers  # and running jobs by true end,
-    expected_ends: Integers  # and by expected end.
-    news: Integers  # Rows of kind and job. It has none unless Python listens.
-    lost_runs: Integers  # Rows of job, start and place.
+class BatchState:
+    def __init__(self, jobs: np.ndarray, links: Links, most_running: int) -> None:
+        self.hooks: Any = None  # The parts' code, which an Engine plugs in.
+        self.clock: Any = np.zeros((), CLOCK)
+        self.clock["wake"] = NEVER
+        self.jobs: Any = jobs  # One JOB record a job.
+        self.queue: Any = None  # A Queue, which each policy gets afresh.
+        independent = np.flatnonzero(links.preceding == NONE)  # Jobs whose submission waits for no other.
+        self.arrivals = independent[np.argsort(jobs["submit"][independent], kind="stable")]
+        self.followers, self.first_follower = links.followers()
+        np.add.at(jobs["unmet"], self.followers, 1)
+        self.think_time = links.think_time  # NONE for a job that is submitted at once, and held by its dependencies.
+        self.released = new_list(len(jobs))  # Sorted lists: jobs that wait only for a time,
+        self.ends = new_list(most_running)  # and running jobs by true end,
+        self.expected_ends = new_list(most_running)  # and by expected end.
+        self.news = np.zeros((0, 2), np.int64)  # Rows of kind and job. It has none unless Python listens.
+        self.lost_runs = np.zeros((3 * most_running, 3), np.int64)  # Rows of job, start and place.
+
+
+@inlined
+def planned_seconds(s: BatchState, job: int) -> int:
+    # A job that asks for no time still needs its cores for an instant.
+    return max(s.jobs[job]["estimate"], 1)

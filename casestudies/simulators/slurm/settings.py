@@ -11,11 +11,11 @@ from casestudies.cluster.sacctmgr import Database
 from casestudies.cluster.site import Site, SlurmFiles
 from casestudies.cluster.slurm_conf import SlurmConf, node_cores, whole_number
 from casestudies.errors import InputError
-from casestudies.simulators.batch.backfilling import SlurmLoops
 from casestudies.simulators.batch.limits import Limits
 from casestudies.simulators.batch.multifactor import FLAGS, RESOURCES, Multifactor
 from casestudies.simulators.batch.policy import Policy
 from casestudies.simulators.batch.priority import SubmitOrder
+from casestudies.simulators.batch.slurm_loops import SlurmLoops
 from casestudies.simulators.slurm.accounting import MEGABYTES, SlurmLimits, account_tree
 from casestudies.simulators.slurm.unmodelled import is_slurm_setting, left_out, missing_includes, setting
 

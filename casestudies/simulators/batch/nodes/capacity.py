@@ -1,15 +1,12 @@
 """Taking and releasing nodes, and pushing other jobs off them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from casestudies.cluster import Cluster
-from casestudies.jobs.table import Integers
+from casestudies.cluster import Cluster, Down
 from casestudies.simulators.batch.loop import finish, kill, requeue
-from casestudies.simulators.batch.nodes.demands import Demands, preemptions
+from casestudies.simulators.batch.nodes.demands import CANCEL, CORES
 from casestudies.simulators.batch.nodes.releases import (
     fits_by_preempting,
     forget_releases,
@@ -20,128 +17,65 @@ from casestudies.simulators.batch.nodes.releases import (
 )
 from casestudies.simulators.batch.nodes.search import allow, fits_now, is_enough, offer_at, pick
 from casestudies.simulators.batch.nodes.state import (
-    CANCEL,
-    CORES,
-    LISTING,
-    PIECE,
-    RELEASE,
-    SEARCH,
-    UNLISTED,
     NodeState,
-    Releases,
     add_piece,
     as_set,
+    nodes_in,
     piece_rows,
     put,
     split_lowest,
 )
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
-from casestudies.simulators.replay_rules import distinct_rows
 from casestudies.simulators.sorted_list import insert, length
 
-_SETS = ["has_free_cores", "idle", "up", "open", "allowed", "offering", "singles", "picked"]
 
-
-class NodeCapacity(NamedTuple):
-    nodes: NodeState
-
+class NodeCapacity(NodeState):
     def find_place(self, s: BatchState, job: int, may_use_reserved: bool) -> int:
-        allow(self.nodes, s, job, s.clock["now"])
-        return place_on_allowed(self.nodes, s, job)
+        allow(self, s, job, s.clock["now"])
+        return place_on_allowed(self, s, job)
 
     def take(self, s: BatchState, job: int, place: int) -> None:
         """Those that the last search picked."""
-        nodes = self.nodes
-        evict(nodes, s)
-        _write_pieces(nodes, s, job)
-        _change_free(nodes, job, place, -1)
-        if nodes.pieces_used[0] + nodes.pieces_used[1] > len(nodes.pieces):
+        evict(self, s)
+        _write_pieces(self, s, job)
+        _change_free(self, job, place, -1)
+        if self.pieces_used[0] + self.pieces_used[1] > len(self.pieces):
             s.clock["passes_left"] = 0  # Python must make room.
 
     def release(self, s: BatchState, job: int) -> None:
-        _change_free(self.nodes, job, s.jobs[job]["place"], 1)
+        _change_free(self, job, s.jobs[job]["place"], 1)
 
     def evacuate(self, s: BatchState) -> None:
-        for word in range(len(self.nodes.up)):
-            self.nodes.allowed[word] = ~self.nodes.up[word]
+        for word in range(len(self.up)):
+            self.allowed[word] = ~self.up[word]
         for row in range(length(s.ends), 0, -1):
-            if runs_on(self.nodes, s, s.ends[row, 1], self.nodes.allowed):
+            if runs_on(self, s, s.ends[row, 1], self.allowed):
                 requeue(s, s.ends[row, 1])
 
     def open_partitions(self, s: BatchState) -> None:
         """Each pass ends with this. Expected ends may move before the next."""
-        ignore_places_from(self.nodes, NEVER)
-        for word in range(len(self.nodes.up)):
-            self.nodes.open[word] = self.nodes.up[word]
+        ignore_places_from(self, NEVER)
+        for word in range(len(self.up)):
+            self.open[word] = self.up[word]
 
     def close_partition(self, s: BatchState, job: int) -> bool:
-        nodes, still_open = self.nodes, 0
-        partition = nodes.partitions[nodes.shapes[nodes.shape_of[job]]["partition"]]
+        still_open = 0
+        partition = self.partitions[self.shapes[self.shape_of[job]]["partition"]]
         for word in range(len(partition)):
-            nodes.open[word] &= ~partition[word]
-            still_open |= nodes.open[word]
+            self.open[word] &= ~partition[word]
+            still_open |= self.open[word]
         return still_open != 0
 
-    def set_down(self, down: Iterable[Integers]) -> None:
-        is_up = np.ones(len(self.nodes.free), bool)
-        for rows in down:
-            is_up[rows] = False
-        self.nodes.up[:] = self.nodes.open[:] = as_set(is_up)
 
-    def grow_if_full(self) -> bool:
-        """In place, since other parts hold the same array. Its address changes."""
-        if is_full := self.nodes.pieces_used.sum() > len(self.nodes.pieces):
-            self.nodes.pieces.resize(2 * len(self.nodes.pieces), refcheck=False)
-        return bool(is_full)
+def set_down(nodes: NodeState, cluster: Cluster, downtimes: Iterable[Down]) -> None:
+    nodes.up[:] = nodes.open[:] = as_set(np.ones(len(nodes.free), bool)) & ~nodes_in(cluster, downtimes)
 
 
-def new_nodes(jobs: pd.DataFrame, state: BatchState, cluster: Cluster) -> NodeCapacity:
-    """The capacity with all nodes idle. It also gives each job its rank."""
-    demands, count = Demands(jobs, cluster), len(cluster.names)
-    may_preempt, modes, ranks = preemptions(demands)
-    state.jobs["rank"] = ranks[demands.shapes["preempt_class"][demands.shape_of]]
-    most_pieces = min(cluster.cores, int(np.minimum(state.jobs["cores"], count).sum()))  # Of the running jobs.
-    weight_rank = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
-    kinds = distinct_rows(count, [weight_rank, *demands.sizes.T])[0]
-    commonest = [members & (kinds == np.bincount(kinds[members], minlength=1).argmax()) for members in demands.masks]
-    usual = np.array(commonest, bool).reshape(-1, count)
-    announced = sorted((span for span in cluster.down if span.announced), key=lambda span: span.start)
-    closing = [as_set(np.bincount(cluster.rows_of(span.nodes), minlength=count) > 0) for span in announced]
-    nodes = NodeState(
-        sizes=demands.sizes,
-        free=demands.sizes.copy(),
-        kinds=kinds,
-        weight_rank=weight_rank,
-        counts_memory=cluster.counts_memory,
-        new_weight=as_set(np.diff(weight_rank, prepend=NONE) != 0),
-        **{name: as_set(np.ones(count, bool)) for name in _SETS},
-        closing_times=np.array([NONE, *(span.start for span in announced), NEVER]).reshape(-1, 1),
-        closing=np.array([as_set(np.zeros(count, bool)), *closing]),
-        partitions=as_set(demands.in_partition),
-        masks=as_set(demands.masks),
-        usual=as_set(usual),
-        example_of=usual.argmax(axis=1),
-        shapes=demands.shapes,
-        shape_of=demands.shape_of,
-        may_preempt=may_preempt,
-        preempt_classes=np.column_stack([modes, may_preempt.any(axis=1)]).astype(np.int64),
-        requeue_seconds=cluster.requeue_seconds,
-        pieces=np.zeros(len(jobs) + 4 * most_pieces + 2 * count, PIECE),
-        pieces_used=np.array([0, 2 * most_pieces + count]),
-        releases=Releases(
-            listing=np.array((UNLISTED, NEVER, 0, 0, 0), LISTING),
-            rows=np.zeros(most_pieces, RELEASE),
-            free=np.zeros((most_pieces, demands.sizes.shape[1]), np.int64),
-            last_row=np.zeros(count, np.int64),
-        ),
-        search=np.zeros((), SEARCH),
-        offers=np.zeros(count, np.int64),
-        offer_rows=np.zeros(count, np.int64),
-        stretches=np.zeros((4, count + 1), np.int64),
-        victims=np.zeros(len(state.ends), np.int64),
-    )
-    return NodeCapacity(nodes)
+def grow_if_full(nodes: NodeState) -> bool:
+    if is_full := nodes.pieces_used.sum() > len(nodes.pieces):
+        nodes.pieces.resize(2 * len(nodes.pieces), refcheck=False)
+    return bool(is_full)
 
 
 @kernel
@@ -202,7 +136,7 @@ def evict(nodes: NodeState, s: BatchState) -> None:
 
 @inlined
 def _preempt(nodes: NodeState, s: BatchState, job: int) -> None:
-    if nodes.preempt_classes[nodes.shapes[nodes.shape_of[job]]["preempt_class"], 0] == CANCEL:
+    if nodes.preempt_modes[nodes.shapes[nodes.shape_of[job]]["preempt_class"]] == CANCEL:
         finish(s, job)
         return
     kill(s, job)

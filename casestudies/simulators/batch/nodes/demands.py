@@ -13,10 +13,16 @@ from casestudies.errors import InputError
 from casestudies.jobs.schema import MAX_CORES
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
 from casestudies.metadata import Metadata
-from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY, REQUEUE, SHAPE
-from casestudies.simulators.compiling import NEVER, NONE
+from casestudies.simulators.compiling import NEVER, NONE, record
 from casestudies.simulators.replay_rules import accounts_of, distinct_rows
 
+# The columns of a node's resources. One more follows for each type of GPU.
+CORES, MEMORY, GPUS = range(3)
+REQUEUE, CANCEL = 1, 2  # As in cluster.PREEMPT_MODES.
+
+# What jobs ask for, but for their cores. With `nodes` 0, those may be spread over any number. `mask` is the row of the
+# nodes of its partition that have its features and are large enough. A `preempt_class` is a partition and a QOS.
+SHAPE = record("mask partition nodes memory gpus gpu_column is_exclusive preempt_class")
 _ENDLESS_MEMORY_MB = 4 * MAX_CORES
 TOO_LARGE = "too large for the nodes of its partition"
 NOT_ADMITTED = "of an account that its partition doesn't admit"

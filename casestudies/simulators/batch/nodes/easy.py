@@ -1,14 +1,14 @@
 """FCFS, first-fit and EASY on nodes. Each partition has a first blocked job of its own."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
-from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER
+from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER, EasyRule
 from casestudies.simulators.batch.loop import start
-from casestudies.simulators.batch.nodes.capacity import NodeCapacity, place_on_allowed
+from casestudies.simulators.batch.nodes.capacity import place_on_allowed
+from casestudies.simulators.batch.nodes.demands import CORES, GPUS, MEMORY
 from casestudies.simulators.batch.nodes.releases import earliest_fit, fits_by_preempting, preempts_any
 from casestudies.simulators.batch.nodes.search import (
     allow,
@@ -20,20 +20,8 @@ from casestudies.simulators.batch.nodes.search import (
     pick,
     raise_offer,
 )
-from casestudies.simulators.batch.nodes.state import (
-    CORES,
-    GPUS,
-    MEMORY,
-    Misfits,
-    NodeState,
-    has,
-    is_misfit,
-    new_misfits,
-    note_misfit,
-    put,
-    split_lowest,
-)
-from casestudies.simulators.batch.queue import Walk, first_job, new_walk, next_job
+from casestudies.simulators.batch.nodes.state import Misfits, NodeState, has, is_misfit, note_misfit, put, split_lowest
+from casestudies.simulators.batch.queue import Walk, first_job, next_job
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record
 from casestudies.simulators.lowering import count_bits
@@ -41,23 +29,21 @@ from casestudies.simulators.lowering import count_bits
 _STARTED, _NO_ROOM, _WOULD_DELAY = range(3)
 
 
-class NodeEasyRule(NamedTuple):
-    nodes: NodeState
-    drain_cores: int  # The first four are those of `EasyRule`.
-    reserves: bool
-    order: int
-    keys: np.ndarray
-    counts: Any  # Of the `blocked` jobs, and how many of them have been reserved for since the last start.
-    blocked: Integers
-    is_blocked: np.ndarray  # By partition.
-    reserved: Integers  # By blocked job: a set of nodes,
-    shadows: Integers  # and when it is expected to start on them.
-    has_spare: Integers  # The reserved nodes that it may not fill,
-    spare: Integers  # and by node, what it leaves of each resource.
-    withheld: Integers  # Those of them that the job being tried would still hold by then.
-    hopefuls: Integers  # Jobs that are kept for later, to be tried in the backfill order.
-    misfits: Misfits
-    walk: Walk
+class NodeEasyRule:
+    def __init__(self, nodes: NodeState, rule: EasyRule) -> None:
+        self.nodes, self.reserves = nodes, rule.reserve_after_seconds == 0
+        self.drain_cores, self.order, self.keys = rule.drain_cores, rule.order, rule.keys
+        # Of the `blocked` jobs, and how many of them have been reserved for since the last start.
+        self.counts: Any = np.zeros((), record("blocked reserved"))
+        self.blocked = np.zeros(len(nodes.partitions), np.int64)
+        self.is_blocked = np.zeros(len(nodes.partitions), bool)  # By partition.
+        self.reserved = np.zeros_like(nodes.partitions)  # By blocked job: a set of nodes,
+        self.shadows = np.zeros(len(nodes.partitions), np.int64)  # and when it is expected to start on them.
+        self.has_spare = np.zeros_like(nodes.up)  # The reserved nodes that it may not fill,
+        self.spare = np.zeros_like(nodes.free)  # and by node, what it leaves of each resource.
+        self.withheld = np.zeros_like(nodes.up)  # Those of them that the job being tried would still hold by then.
+        self.hopefuls = np.zeros_like(nodes.shape_of)  # Jobs that are kept, to be tried in the backfill order.
+        self.misfits, self.walk = Misfits(nodes), Walk(len(nodes.shape_of))
 
     def schedule(self, s: BatchState) -> None:
         nodes, hopefuls = self.nodes, 0
@@ -84,30 +70,6 @@ class NodeEasyRule(NamedTuple):
             if not hooks.is_over_cap(s, self.hopefuls[position]):
                 _try(self, s, self.hopefuls[position], True)
         hooks.open_partitions(s)
-
-
-def new_easy_on_nodes(
-    capacity: NodeCapacity, drain_cores: int, reserves: bool, order: int, keys: np.ndarray
-) -> NodeEasyRule:
-    nodes = capacity.nodes
-    return NodeEasyRule(
-        nodes=nodes,
-        drain_cores=drain_cores,
-        reserves=reserves,
-        order=order,
-        keys=keys,
-        counts=np.zeros((), record("blocked reserved")),
-        blocked=np.zeros(len(nodes.partitions), np.int64),
-        is_blocked=np.zeros(len(nodes.partitions), bool),
-        reserved=np.zeros_like(nodes.partitions),
-        shadows=np.zeros(len(nodes.partitions), np.int64),
-        has_spare=np.zeros_like(nodes.up),
-        withheld=np.zeros_like(nodes.up),
-        spare=np.zeros_like(nodes.free),
-        hopefuls=np.zeros_like(nodes.shape_of),
-        misfits=new_misfits(nodes),
-        walk=new_walk(len(nodes.shape_of)),
-    )
 
 
 @inlined

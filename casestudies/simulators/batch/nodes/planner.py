@@ -1,12 +1,12 @@
 """Slurm's backfilling plan. It reserves whole nodes by name, however little of them a job needs."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.loop import start
-from casestudies.simulators.batch.nodes.capacity import NodeCapacity, evict, place_on_allowed
+from casestudies.simulators.batch.nodes.capacity import evict, place_on_allowed
 from casestudies.simulators.batch.nodes.releases import (
     earliest_batch,
     earliest_fit,
@@ -14,9 +14,9 @@ from casestudies.simulators.batch.nodes.releases import (
     ignore_places_from,
 )
 from casestudies.simulators.batch.nodes.search import allow, disallow, fits_now, is_enough, pick
-from casestudies.simulators.batch.nodes.state import Misfits, NodeState, is_misfit, new_misfits, note_misfit
-from casestudies.simulators.batch.plan import planned_seconds, step_at
-from casestudies.simulators.batch.state import BatchState
+from casestudies.simulators.batch.nodes.state import Misfits, NodeState, is_misfit, note_misfit
+from casestudies.simulators.batch.plan import step_at
+from casestudies.simulators.batch.state import BatchState, planned_seconds
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel, record, round_up
 from casestudies.simulators.lowering import move_rows
 
@@ -25,20 +25,20 @@ from casestudies.simulators.lowering import move_rows
 _TIME, _ROW, _BEGINS, _FREES_FOR = range(4)
 
 
-class NodePlanner(NamedTuple):
-    nodes: NodeState
-    window_seconds: int
-    resolution_seconds: int
-    steps: Integers  # From each time until the next, the nodes in that row of `reserved` are.
-    step_count: Integers  # One number.
-    reserved: Integers
-    reserved_later: Integers  # By the same rows: the nodes that are reserved then or at any later time.
-    last_begin: Integers  # One number: no reservation begins later.
-    usable: Integers  # The nodes on which the last job that fitted the plan could start.
-    hopeful: Any  # It needs them `until` then, and no job that ends at `too_long` or later can be given one.
-    not_now: Misfits
-    not_in_window: Misfits
-    no_room: Misfits  # Too few cores are unreserved and free by then. No later reservation or start can change that.
+class NodePlanner:
+    def __init__(self, nodes: NodeState, window_seconds: int, resolution_seconds: int, most_planned: int) -> None:
+        self.nodes, self.window_seconds, self.resolution_seconds = nodes, window_seconds, resolution_seconds
+        # From each step's time until the next, the nodes in its row of `reserved` are.
+        self.steps, self.step_count = np.zeros((2 * most_planned + 1, 4), np.int64), np.zeros(1, np.int64)
+        self.reserved = np.zeros((len(self.steps), len(nodes.up)), np.int64)
+        self.reserved_later = np.zeros_like(self.reserved)  # The nodes that are reserved then or at any later time.
+        self.last_begin = np.zeros(1, np.int64)  # No reservation begins later.
+        self.usable = np.zeros_like(nodes.up)  # The nodes on which the last job that fitted the plan could start.
+        # It needs them `until` then, and no job that ends at `too_long` or later can be given one.
+        self.hopeful: Any = np.zeros((), record("until too_long"))
+        self.not_now, self.not_in_window = Misfits(nodes), Misfits(nodes)
+        # Too few cores are unreserved and free by then. No later reservation or start can change that.
+        self.no_room = Misfits(nodes)
 
     def begin_plan(self, s: BatchState) -> None:
         now = s.clock["now"]
@@ -126,25 +126,6 @@ class NodePlanner(NamedTuple):
                 later = time
         note_misfit(self.not_in_window, nodes, s, job, now, now)
         return NEVER
-
-
-def new_node_planner(capacity: NodeCapacity, window_seconds: int, resolution: int, most_planned: int) -> NodePlanner:
-    nodes, steps = capacity.nodes, 2 * most_planned + 1
-    return NodePlanner(
-        nodes=nodes,
-        window_seconds=window_seconds,
-        resolution_seconds=resolution,
-        steps=np.zeros((steps, 4), np.int64),
-        step_count=np.zeros(1, np.int64),
-        reserved=np.zeros((steps, len(nodes.up)), np.int64),
-        reserved_later=np.zeros((steps, len(nodes.up)), np.int64),
-        last_begin=np.zeros(1, np.int64),
-        hopeful=np.zeros((), record("until too_long")),
-        usable=np.zeros_like(nodes.up),
-        not_now=new_misfits(nodes),
-        not_in_window=new_misfits(nodes),
-        no_room=new_misfits(nodes),
-    )
 
 
 @kernel

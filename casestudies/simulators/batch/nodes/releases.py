@@ -5,16 +5,9 @@ from typing import Any
 import numpy as np
 
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.nodes.demands import CORES
 from casestudies.simulators.batch.nodes.search import fits_now, is_enough, offer_of, raise_offer
-from casestudies.simulators.batch.nodes.state import (
-    CORES,
-    UNLISTED,
-    NodeState,
-    add_piece,
-    piece_rows,
-    span_in,
-    split_lowest,
-)
+from casestudies.simulators.batch.nodes.state import UNLISTED, NodeState, add_piece, piece_rows, span_in, split_lowest
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.lowering import count_bits
@@ -243,7 +236,7 @@ def runs_on(nodes: NodeState, s: BatchState, running: int, some: Integers) -> bo
 
 @inlined
 def preempts_any(nodes: NodeState, job: int) -> bool:
-    return nodes.preempt_classes[nodes.shapes[nodes.shape_of[job]]["preempt_class"], 1] != 0
+    return nodes.preempts_any[nodes.shapes[nodes.shape_of[job]]["preempt_class"]]
 
 
 @kernel

@@ -1,17 +1,8 @@
 """What the nodes offer a job now, and which of them it takes. They are picked as by Slurm's select/cons_tres."""
 
 from casestudies.jobs.table import Integers
-from casestudies.simulators.batch.nodes.state import (
-    CORES,
-    GPUS,
-    MEMORY,
-    NO_KIND,
-    NodeState,
-    has,
-    put,
-    span_in,
-    split_lowest,
-)
+from casestudies.simulators.batch.nodes.demands import CORES, GPUS, MEMORY
+from casestudies.simulators.batch.nodes.state import NO_KIND, NodeState, has, put, span_in, split_lowest
 from casestudies.simulators.batch.plan import step_at
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel

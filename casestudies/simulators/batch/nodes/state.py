@@ -1,21 +1,19 @@
 """What is known of the nodes, and the scratch space of a search among them. A set of nodes is a row of 64-bit words."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from casestudies.cluster import Cluster, Down
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.nodes.demands import CORES, GPUS, MEMORY, Demands, preemptions
 from casestudies.simulators.batch.state import BatchState
-from casestudies.simulators.compiling import inlined, record
+from casestudies.simulators.compiling import NEVER, NONE, inlined, record
 from casestudies.simulators.lowering import lowest_bit
+from casestudies.simulators.replay_rules import distinct_rows
 
-# The columns of a node's resources. One more follows for each type of GPU.
-CORES, MEMORY, GPUS = range(3)
-REQUEUE, CANCEL = 1, 2  # As in cluster.PREEMPT_MODES.
-
-# What jobs ask for, but for their cores. With `nodes` 0, those may be spread over any number. `mask` is the row of the
-# nodes of its partition that have its features and are large enough. A `preempt_class` is a partition and a QOS.
-SHAPE = record("mask partition nodes memory gpus gpu_column is_exclusive preempt_class")
 # A job holds so much on each of `count` like nodes from `first`. Its first piece says how many `pieces` it has.
 PIECE = record("first count cores memory gpus pieces")
 # The job that is being placed has `cores` and `memory`. It needs `needed` cores, at least `least` on a node and at most
@@ -35,50 +33,61 @@ UNLISTED, NO_KIND = -2, -2
 _FEWEST_SLOTS, _SCRAMBLE = 2048, 40_503_001
 
 
-class Releases(NamedTuple):
+class Releases:
     """What the running jobs will free, in order. It is listed as far as needed, and anew after a start or stop."""
 
-    listing: Any
-    rows: Any
-    free: Integers  # By row of one node: each of its resources, afterwards.
-    last_row: Integers  # By node.
+    def __init__(self, most_rows: int, node_count: int, resource_count: int) -> None:
+        self.listing: Any = np.array((UNLISTED, NEVER, 0, 0, 0), LISTING)
+        self.rows: Any = np.zeros(most_rows, RELEASE)
+        self.free = np.zeros((most_rows, resource_count), np.int64)  # By row of one node: what it has afterwards.
+        self.last_row = np.zeros(node_count, np.int64)  # By node.
 
 
-class NodeState(NamedTuple):
-    sizes: Integers  # By node and resource.
-    free: Integers
-    kinds: Integers  # By node. Those of one kind have the same size and weight.
-    weight_rank: Integers  # By node: 0 for those of the highest weight, 1 for the next, and so on.
-    counts_memory: bool
-    new_weight: Integers  # Sets of nodes. These differ in weight from the one before.
-    has_free_cores: Integers
-    idle: Integers
-    up: Integers
-    open: Integers  # Up, and not closed for the rest of this pass.
-    closing_times: Integers  # A row of NONE, one for each announced downtime in order, and one of NEVER;
-    closing: Integers  # and their nodes.
-    partitions: Integers
-    masks: Integers
-    usual: Integers  # By mask: its nodes of the commonest kind,
-    example_of: Integers  # and one of those.
-    shapes: Any
-    shape_of: Integers  # By job.
-    may_preempt: np.ndarray  # By the classes of two jobs: whether the first may push out the second.
-    preempt_classes: Integers  # By class: how it is pre-empted, and whether it pre-empts any.
-    requeue_seconds: int
-    pieces: Any  # Of every run so far. A job's `place` is its first.
-    pieces_used: Integers  # Their count, and the most that one pass can add.
-    releases: Releases
-    # A search fills `allowed`, has those nodes make offers, and picks some.
-    search: Any
-    allowed: Integers
-    offering: Integers
-    singles: Integers  # Those that make an offer of their own. The others are whole, and are counted 64 at a time.
-    offers: Integers  # By single node: the cores,
-    offer_rows: Integers  # and the row of `releases` that frees them, or NONE.
-    stretches: Integers
-    picked: Integers
-    victims: Integers
+class NodeState:
+    """At first all nodes are idle. Making it also gives each job its rank."""
+
+    def __init__(self, jobs: pd.DataFrame, s: BatchState, cluster: Cluster) -> None:
+        demands, count = Demands(jobs, cluster), len(cluster.names)
+        self.shapes: Any = demands.shapes
+        self.shape_of = demands.shape_of  # By job.
+        self.sizes, self.free = demands.sizes, demands.sizes.copy()  # By node and resource.
+        self.counts_memory, self.requeue_seconds = cluster.counts_memory, cluster.requeue_seconds
+        # By node: 0 for those of the highest weight, 1 for the next, and so on.
+        self.weight_rank = np.unique([-like.weight for like in cluster.nodes], return_inverse=True)[1][cluster.kinds]
+        self.kinds = kinds = distinct_rows(count, [self.weight_rank, *self.sizes.T])[0]  # Alike in weight and size.
+
+        # Sets of nodes. Those that are `open` are up, and not closed for the rest of this pass.
+        self.has_free_cores, self.idle, self.up, self.open = as_set(np.ones((4, count), bool))
+        self.new_weight = as_set(np.diff(self.weight_rank, prepend=NONE) != 0)  # They differ from the one before.
+        self.partitions, self.masks = as_set(demands.in_partition), as_set(demands.masks)
+        commonest = [
+            members & (kinds == np.bincount(kinds[members], minlength=1).argmax()) for members in demands.masks
+        ]
+        usual = np.array(commonest, bool).reshape(-1, count)
+        self.usual, self.example_of = as_set(usual), usual.argmax(axis=1)  # By mask: its nodes of that kind, and one.
+        announced = sorted((span for span in cluster.down if span.announced), key=lambda span: span.start)
+        self.closing_times = np.array([NONE, *(span.start for span in announced), NEVER]).reshape(-1, 1)
+        self.closing = np.array([nodes_in(cluster, []), *(nodes_in(cluster, [span]) for span in announced)])
+
+        # By the classes of two jobs: whether the first may push out the second.
+        self.may_preempt, self.preempt_modes, ranks = preemptions(demands)
+        self.preempts_any: Any = self.may_preempt.any(axis=1)
+        s.jobs["rank"] = ranks[self.shapes["preempt_class"][self.shape_of]]
+
+        # The pieces of every run so far. A job's `place` is its first.
+        most_pieces = min(cluster.cores, int(np.minimum(s.jobs["cores"], count).sum()))  # Of the running jobs.
+        self.pieces: Any = np.zeros(len(jobs) + 4 * most_pieces + 2 * count, PIECE)
+        self.pieces_used = np.array([0, 2 * most_pieces + count])  # Their count, and the most that one pass can add.
+        self.releases = Releases(most_pieces, *self.sizes.shape)
+
+        # A search fills `allowed`, has those nodes make offers, and picks some. The `singles` make an offer of their
+        # own. The others are whole, and are counted 64 at a time.
+        self.search: Any = np.zeros((), SEARCH)
+        self.allowed, self.offering, self.singles, self.picked = as_set(np.ones((4, count), bool))
+        self.offers = np.zeros(count, np.int64)  # By single node: the cores,
+        self.offer_rows = np.zeros(count, np.int64)  # and the row of `releases` that frees them, or NONE.
+        self.stretches = np.zeros((4, count + 1), np.int64)
+        self.victims = np.zeros(len(s.ends), np.int64)
 
 
 @inlined
@@ -124,16 +133,20 @@ def as_set(is_member: np.ndarray) -> Integers:
     return np.ascontiguousarray(np.packbits(padded, axis=-1, bitorder="little")).view("<i8").astype(np.int64)
 
 
-class Misfits(NamedTuple):
+def nodes_in(cluster: Cluster, downtimes: Iterable[Down]) -> Integers:
+    is_member = np.zeros(len(cluster.names), bool)
+    for span in downtimes:
+        is_member[cluster.rows_of(span.nodes)] = True
+    return as_set(is_member)
+
+
+class Misfits:
     """A hash table of the shapes of job that were found not to fit, from some `begin` to some `latest` time."""
 
-    round: np.ndarray  # One number. What was found in an earlier round no longer holds.
-    slots: Any
-
-
-def new_misfits(nodes: NodeState) -> Misfits:
-    slots = max(1 << len(nodes.shapes).bit_length(), _FEWEST_SLOTS)
-    return Misfits(np.ones(1, np.int64), np.zeros(slots, record("round shape cores estimate request begin latest")))
+    def __init__(self, nodes: NodeState) -> None:
+        self.round = np.ones(1, np.int64)  # What was found in an earlier round no longer holds.
+        slots = max(1 << len(nodes.shapes).bit_length(), _FEWEST_SLOTS)
+        self.slots: Any = np.zeros(slots, record("round shape cores estimate request begin latest"))
 
 
 @inlined

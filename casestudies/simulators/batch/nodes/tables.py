@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 from casestudies.cluster import Cluster
 from casestudies.cluster.hostlist import follows, split_host
 from casestudies.jobs.table import Integers
-from casestudies.simulators.batch.nodes.capacity import NodeCapacity
-from casestudies.simulators.batch.nodes.state import CORES, GPUS, MEMORY
+from casestudies.simulators.batch.nodes.demands import CORES, GPUS, MEMORY
+from casestudies.simulators.batch.nodes.state import NodeState
 from casestudies.simulators.compiling import NONE
 
 
-def node_lists(capacity: NodeCapacity, cluster: Cluster, places: Integers) -> pd.Categorical:
+def node_lists(nodes: NodeState, cluster: Cluster, places: Integers) -> pd.Categorical:
     """For each place, or NONE, the names of its nodes as Slurm would print them."""
     names, has_run = cluster.names.tolist(), places != NONE
-    run, first, last = _spans(capacity.nodes.pieces, places[has_run], names)
+    run, first, last = _spans(nodes.pieces, places[has_run], names)
     split = list(map(split_host, names))
     # Neighbouring spans with one prefix share its brackets.
     group = pd.factorize(pd.Series([f"{prefix} {bool(digits)}" for prefix, digits in split]))[0][first]
@@ -49,20 +49,20 @@ def _spans(pieces: np.ndarray, places: Integers, names: list[str]) -> tuple[Inte
     return run[is_new], first[is_new], last[np.roll(is_new, -1)]
 
 
-def placement_table(capacity: NodeCapacity, cluster: Cluster, job_ids: Any, runs: np.ndarray) -> pd.DataFrame:
-    pieces, started = capacity.nodes.pieces, np.flatnonzero(runs["start"] != NONE)
+def placement_table(nodes: NodeState, cluster: Cluster, job_ids: Any, runs: np.ndarray) -> pd.DataFrame:
+    pieces, started = nodes.pieces, np.flatnonzero(runs["start"] != NONE)
     places = runs["place"][started]
     run_of_piece, rows = _unrolled(places, pieces["pieces"][places])
-    piece_of_node, nodes = _unrolled(pieces["first"][rows], pieces["count"][rows])
+    piece_of_node, node = _unrolled(pieces["first"][rows], pieces["count"][rows])
     run, held = started[run_of_piece[piece_of_node]], pieces[rows[piece_of_node]]
-    columns = {"job_id": job_ids[run], "node": pd.Categorical.from_codes(nodes, cluster.names)}
+    columns = {"job_id": job_ids[run], "node": pd.Categorical.from_codes(node, cluster.names)}
     columns |= {name: runs[name][run] for name in ("start", "end")}
     gpus = _whole_gpus(held["gpus"], cluster)
     return pd.DataFrame(columns | {"cores": held["cores"], "memory_mb": held["memory"], "gpus": gpus})
 
 
-def free_table(capacity: NodeCapacity, cluster: Cluster) -> pd.DataFrame:
-    free, is_up = capacity.nodes.free, np.unpackbits(capacity.nodes.up.astype("<i8").view(np.uint8), bitorder="little")
+def free_table(nodes: NodeState, cluster: Cluster) -> pd.DataFrame:
+    free, is_up = nodes.free, np.unpackbits(nodes.up.astype("<i8").view(np.uint8), bitorder="little")
     has_memory = np.array([like.memory_mb is not None for like in cluster.nodes])[cluster.kinds]
     columns = {
         "cores": free[:, CORES],
