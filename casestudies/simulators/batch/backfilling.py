@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from casestudies.base.clock import HOUR
-from casestudies.errors import require_positive, require_whole, unknown
+from casestudies.errors import unknown
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.checked import Checked, FromOne, FromZero, Share
 from casestudies.simulators.batch.conservative import ConservativeRule
 from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER, SHORTEST_FIRST, EasyRule
 from casestudies.simulators.batch.machine import Setting
@@ -20,7 +21,7 @@ from casestudies.simulators.compiling import NEVER, NONE
 _ORDERS = {"queue": IN_QUEUE_ORDER, "shortest": SHORTEST_FIRST}
 
 
-class Backfilling:
+class Backfilling(Checked):
     _runs_on_nodes: ClassVar[bool] = True
     _plans: ClassVar[bool] = False  # By counting cores, or on named nodes.
 
@@ -48,6 +49,7 @@ class _Passing(Backfilling):
     order: str | Rule = field(default="queue", kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if callable(self.order):
             require_rule(self.order, "backfill order")
         elif not isinstance(self.order, str) or self.order not in _ORDERS:
@@ -64,19 +66,12 @@ class FirstFit(_Passing):
     Once that job has waited for `reserve_after_seconds`, others start only if they don't delay it. That needs a pool.
     """
 
-    drain_share: float | None = None
-    reserve_after_seconds: int | None = None
+    drain_share: Share | None = None
+    reserve_after_seconds: FromOne | None = None
 
     @property
     def _runs_on_nodes(self) -> bool:  # type: ignore[override]
         return self.reserve_after_seconds is None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.drain_share is not None:
-            require_positive("drain_share", self.drain_share, at_most=1)
-        if self.reserve_after_seconds is not None:
-            require_whole("reserve_after_seconds", self.reserve_after_seconds)
 
     def _parts(self, setting: Setting) -> list[Any]:
         drain_cores = NEVER if self.drain_share is None else smallest_big_job(self.drain_share, setting.machine.cores)
@@ -98,12 +93,8 @@ class Dynamic(_Passing):
     It slips for a job that fills more idle core-seconds than the slip postpones.
     """
 
-    window_seconds: int = HOUR
+    window_seconds: FromZero = HOUR
     _runs_on_nodes = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_whole("window_seconds", self.window_seconds, minimum=0)
 
     def _parts(self, setting: Setting) -> list[Any]:
         (rule,) = _easy_parts(setting, self.order)
@@ -136,11 +127,8 @@ class Replanning(Backfilling):
     With `cycle_seconds`, a pass is made only at multiples of that time, so even on an idle machine a job waits for one.
     """
 
-    cycle_seconds: int = 0
+    cycle_seconds: FromZero = 0
     _runs_on_nodes, _plans = False, True
-
-    def __post_init__(self) -> None:
-        require_whole("cycle_seconds", self.cycle_seconds, minimum=0)
 
     def _parts(self, setting: Setting) -> list[Any]:
         return [ReplanningRule(setting, self.cycle_seconds)]

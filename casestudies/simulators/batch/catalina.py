@@ -1,16 +1,14 @@
 """The priority of SDSC's Catalina scheduler: ten weighted terms, recomputed at every pass."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from casestudies.errors import InputError, require_positive, require_whole
+from casestudies.errors import InputError
 from casestudies.jobs.table import real_numbers
+from casestudies.simulators.batch.checked import Checked, Finite, FromOne, Positive
 from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.queue import note_new_scores
@@ -22,18 +20,16 @@ _TOP = 1e8  # A target term, once the target is reached.
 
 
 @dataclass(frozen=True)
-class Qos:
+class Qos(Checked):
     """A quality of service: its base priority, and any targets at which its jobs jump to the head of the queue."""
 
-    priority: float = 0
-    target_expansion: float | None = None
-    target_wait_seconds: float | None = None
+    priority: Finite = 0
+    target_expansion: Positive | None = None
+    target_wait_seconds: Positive | None = None
 
     def __post_init__(self) -> None:
-        _require_finite("priority", self.priority)
-        if self.target_wait_seconds is not None:
-            require_positive("target_wait_seconds", self.target_wait_seconds)
-        if self.target_expansion is not None and require_positive("target_expansion", self.target_expansion) <= 1:
+        super().__post_init__()
+        if self.target_expansion is not None and self.target_expansion <= 1:
             raise InputError(f"target_expansion must be above 1, not {self.target_expansion}")
 
 
@@ -45,25 +41,19 @@ class Catalina(Priority):
     `qos` maps values of the column `qos` to their `Qos`; other jobs have `default_qos`.
     """
 
-    resource_weight: float = 250  # For each node.
-    admin_weight: float = 1  # Times the column admin_priority.
-    user_weight: float = 1  # Times the column user_priority, which can't be positive.
-    expansion_weight: float = 1
-    queue_time_weight: float = 0.03  # For each second since the job became eligible.
-    submit_time_weight: float = 1e-7
-    wall_time_weight: float = 0  # For each second requested.
-    qos_weight: float = 425
-    target_expansion_weight: float = 1
-    target_wait_weight: float = 1
-    cores_per_node: int = 32
+    resource_weight: Finite = 250  # For each node.
+    admin_weight: Finite = 1  # Times the column admin_priority.
+    user_weight: Finite = 1  # Times the column user_priority, which can't be positive.
+    expansion_weight: Finite = 1
+    queue_time_weight: Finite = 0.03  # For each second since the job became eligible.
+    submit_time_weight: Finite = 1e-7
+    wall_time_weight: Finite = 0  # For each second requested.
+    qos_weight: Finite = 425
+    target_expansion_weight: Finite = 1
+    target_wait_weight: Finite = 1
+    cores_per_node: FromOne = 32
     default_qos: Qos = field(default_factory=Qos)
     qos: Mapping[str, Qos] = field(default_factory=dict, hash=False)
-
-    def __post_init__(self) -> None:
-        require_whole("cores_per_node", self.cores_per_node)
-        for weight in fields(self):
-            if weight.name.endswith("_weight"):
-                _require_finite(weight.name, getattr(self, weight.name))
 
     def _part(self, setting: Setting) -> "_Terms":
         return _Terms(self, setting)
@@ -114,8 +104,3 @@ class _Terms:
 @inlined
 def _urgency(gap: float) -> float:
     return 1 / max(gap, 1 / _TOP)
-
-
-def _require_finite(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}")

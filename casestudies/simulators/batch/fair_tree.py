@@ -36,37 +36,33 @@ ASSOCIATION = np.dtype(
 
 
 @dataclass(frozen=True)
-class Account:
-    """With the shares "parent", an account is transparent: its children compete with its siblings."""
-
+class _Association:
     name: str
     parent: str = ROOT
     shares: int | Literal["parent"] = 1
 
     def __post_init__(self) -> None:
-        _check(self)
+        if not isinstance(self.name, str) or not isinstance(self.parent, str):
+            raise InputError(f"users and accounts are named by text, as in the job table: {self!r}")
+        if self.shares != "parent":
+            require_whole(f"the shares of {self.name}, unless 'parent',", self.shares, minimum=0)
 
 
 @dataclass(frozen=True)
-class User:
+class Account(_Association):
+    """With the shares "parent", an account is transparent: its children compete with its siblings."""
+
+
+@dataclass(frozen=True)
+class User(_Association):
     """A user in the account `parent`, with past `usage` in core-seconds. With the shares "parent", it ranks first."""
 
-    name: str
-    parent: str = ROOT
-    shares: int | Literal["parent"] = 1
     usage: float = 0
 
     def __post_init__(self) -> None:
-        _check(self)
+        super().__post_init__()
         if not isinstance(self.usage, Real) or not 0 <= self.usage < math.inf:
             raise InputError(f"the usage of {self.name} must be a number from 0 up, not {self.usage!r}")
-
-
-def _check(entry: Account | User) -> None:
-    if not isinstance(entry.name, str) or not isinstance(entry.parent, str):
-        raise InputError(f"users and accounts are named by text, as in the job table: {entry!r}")
-    if entry.shares != "parent":
-        require_whole(f"the shares of {entry.name}, unless 'parent',", entry.shares, minimum=0)
 
 
 def fair_tree(associations: Sequence[Account | User]) -> pd.DataFrame:

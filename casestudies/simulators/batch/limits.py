@@ -9,8 +9,9 @@ import pandas as pd
 
 from casestudies.cluster import cluster_of, partition_names
 from casestudies.cluster.needs import partition_rows
-from casestudies.errors import InputError, require_positive, require_whole, unknown
+from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.table import Integers, flags, labels, whole_numbers
+from casestudies.simulators.batch.checked import Checked, FromOne, FromZero, Positive
 from casestudies.simulators.batch.queue import enqueue
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, inlined, record
@@ -76,7 +77,7 @@ def owners_of(jobs: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Limits(Checked):
     """None means no limit.
 
     Jobs over `max_job_cores` or `max_request_seconds` are refused and counted; one with a true `time_exception` may ask
@@ -87,28 +88,20 @@ class Limits:
     `user_running_cores` can replace job by job.
     """
 
-    max_job_cores: int | None = None
-    max_request_seconds: int | None = None
-    exception_seconds: int | None = None
-    jobs_per_user: int | None = None
-    iteration_seconds: int = 30
-    user_node_seconds: float | None = None
-    account_node_seconds: float | None = None
-    cores_per_node: int = 32
-    user_running_jobs: int | None = None
-    user_running_cores: int | None = None
+    max_job_cores: FromOne | None = None
+    max_request_seconds: FromOne | None = None
+    exception_seconds: FromOne | None = None
+    jobs_per_user: FromOne | None = None
+    iteration_seconds: FromZero = 30
+    user_node_seconds: Positive | None = None
+    account_node_seconds: Positive | None = None
+    cores_per_node: FromOne = 32
+    user_running_jobs: FromOne | None = None
+    user_running_cores: FromOne | None = None
     caps: Sequence[Cap] = ()
 
     def __post_init__(self) -> None:
-        whole = ["max_job_cores", "max_request_seconds", "exception_seconds", "jobs_per_user"]
-        for name in [*whole, "user_running_jobs", "user_running_cores"]:
-            if getattr(self, name) is not None:
-                require_whole(name, getattr(self, name))
-        for name in ("user_node_seconds", "account_node_seconds"):
-            if getattr(self, name) is not None:
-                require_positive(name, getattr(self, name))
-        require_whole("iteration_seconds", self.iteration_seconds, minimum=0)
-        require_whole("cores_per_node", self.cores_per_node)
+        super().__post_init__()
         if not isinstance(self.caps, list | tuple) or not all(isinstance(cap, Cap) for cap in self.caps):
             raise InputError(f"caps must be a list of Cap(...), not {self.caps!r}")
         object.__setattr__(self, "caps", tuple(self.caps))

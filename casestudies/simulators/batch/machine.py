@@ -13,11 +13,12 @@ from casestudies.cluster import Cluster
 from casestudies.errors import InputError, require_positive, require_whole
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch.capacities import BlockCapacity, FixedCapacity, PoolCapacity
+from casestudies.simulators.batch.checked import Checked, FromOne, FromZero
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE, record
 
 
-class Placement:
+class Placement(Checked):
     def _part(self, s: BatchState) -> Any:
         raise NotImplementedError
 
@@ -40,11 +41,7 @@ class PowerOfTwo(Placement):
     A job whose block would be larger than the machine takes the whole machine.
     """
 
-    max_partitions: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_partitions is not None:
-            require_whole("max_partitions", self.max_partitions)
+    max_partitions: FromOne | None = None
 
     def _part(self, s: BatchState) -> Any:
         reserved = np.zeros((), record("first end spare_jobs"))
@@ -65,7 +62,7 @@ class DayNightPartitions(Placement):
     day: tuple[int, ...] = (32, 32, 64)
     night: tuple[int, ...] = (128,)
     hours: DayHours = field(default_factory=DayHours)
-    timesharing_from: int | None = None
+    timesharing_from: FromZero | None = None
     timeshare_cores: int = 32
     slowdown: float = 1.2
 
@@ -74,8 +71,7 @@ class DayNightPartitions(Placement):
             raise InputError("day and night each need at least one partition")
         for size in (*self.day, *self.night, self.timeshare_cores):
             require_whole("a partition's size", size)
-        if self.timesharing_from is not None:
-            require_whole("timesharing_from", self.timesharing_from, minimum=0)
+        super().__post_init__()
         if require_positive("slowdown", self.slowdown, at_most=100) < 1:
             raise InputError(f"slowdown is a factor of at least 1 (1.2 for 20%), not {self.slowdown}")
 

@@ -13,6 +13,7 @@ from casestudies.cluster import partition_names
 from casestudies.cluster.slurm_conf import slurm_minutes
 from casestudies.errors import InputError, require_positive, require_whole, unknown
 from casestudies.jobs.table import Integers, as_text, whole_numbers
+from casestudies.simulators.batch.checked import FromOne, FromZero
 from casestudies.simulators.batch.fair_tree import ROOT, Account, AccountTree, User, rank_users
 from casestudies.simulators.batch.machine import Machine, Setting
 from casestudies.simulators.batch.priority import Priority
@@ -41,10 +42,10 @@ class Multifactor(Priority):
     `PriorityWeightTRES` give weights to "cpu", "node", "mem" (for a megabyte) and "gres/gpu".
     """
 
-    PriorityWeightAge: int = 0
-    PriorityWeightFairshare: int = 0
-    PriorityWeightJobSize: int = 0
-    PriorityWeightQOS: int = 0
+    PriorityWeightAge: FromZero = 0
+    PriorityWeightFairshare: FromZero = 0
+    PriorityWeightJobSize: FromZero = 0
+    PriorityWeightQOS: FromZero = 0
     PriorityDecayHalfLife: int | str = "7-0"
     PriorityCalcPeriod: int | str = 5
     PriorityMaxAge: int | str = "7-0"
@@ -52,16 +53,15 @@ class Multifactor(Priority):
     PriorityFlags: Sequence[str] = ()
     associations: Sequence[Account | User] = field(default=(), repr=False)
     qos: Mapping[str, int] = field(default_factory=dict, hash=False)
-    cores_per_node: int = 1
+    cores_per_node: FromOne = 1
     size_formula: str = "slurm"
-    PriorityWeightPartition: int = 0
+    PriorityWeightPartition: FromZero = 0
     PriorityWeightTRES: Mapping[str, float] = field(default_factory=dict, hash=False)
     partitions: Mapping[str, int] = field(default_factory=dict, hash=False)
     billing: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for factor in ("Age", "Fairshare", "JobSize", "QOS", "Partition"):
-            require_whole(f"PriorityWeight{factor}", getattr(self, f"PriorityWeight{factor}"), minimum=0)
+        super().__post_init__()
         for name, weights in {"PriorityWeightTRES": self.PriorityWeightTRES, **self.billing}.items():
             _require_weights(name, weights)
         for name, priority in self.partitions.items():
@@ -82,7 +82,6 @@ class Multifactor(Priority):
         object.__setattr__(self, "associations", tuple(AccountTree(self.associations).entries))
         for name, priority in self.qos.items():
             require_whole(f"the priority of the QoS {name}", priority, minimum=0)
-        require_whole("cores_per_node", self.cores_per_node)
         if self.size_formula not in ("slurm", "poster"):
             raise unknown("size_formula", self.size_formula, ["slurm", "poster"])
 

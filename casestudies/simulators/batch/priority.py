@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from casestudies.base.clock import HOUR, DayHours
-from casestudies.errors import require_positive, require_whole
 from casestudies.jobs.table import Integers
+from casestudies.simulators.batch.checked import Checked, FromZero, Share
 from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.state import BatchState
 from casestudies.simulators.compiling import NEVER, NONE
@@ -16,9 +16,9 @@ def smallest_big_job(big_share: float, cores: int) -> int:
     return math.ceil(round(big_share * cores, 9))
 
 
-class Priority:
+class Priority(Checked):
     def _part(self, setting: Setting) -> Any:
-        raise NotImplementedError
+        return None
 
     def _line_traits(self, part: Any) -> list[Integers] | None:
         """What jobs must share for the one that came first always to go first, or None if nothing ensures that."""
@@ -29,9 +29,6 @@ class Priority:
 class SubmitOrder(Priority):
     """Oldest job first."""
 
-    def _part(self, setting: Setting) -> None:
-        return None
-
     def _line_traits(self, part: None) -> list[Integers]:
         return []
 
@@ -40,10 +37,7 @@ class SubmitOrder(Priority):
 class BigFirst(Priority):
     """Jobs that take at least `big_share` of the machine first; otherwise oldest first."""
 
-    big_share: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_positive("big_share", self.big_share, at_most=1)
+    big_share: Share = 0.5
 
     def _part(self, setting: Setting) -> "_Tiers":
         return _Tiers(smallest_big_job(self.big_share, setting.machine.cores), NEVER)
@@ -57,13 +51,8 @@ class DayNight(Priority):
     """
 
     hours: DayHours = field(default_factory=DayHours)
-    big_share: float = 0.5
-    day_limit_seconds: int | None = HOUR
-
-    def __post_init__(self) -> None:
-        require_positive("big_share", self.big_share, at_most=1)
-        if self.day_limit_seconds is not None:
-            require_whole("day_limit_seconds", self.day_limit_seconds, minimum=0)
+    big_share: Share = 0.5
+    day_limit_seconds: FromZero | None = HOUR
 
     def _part(self, setting: Setting) -> "_Tiers":
         limit = NEVER if self.day_limit_seconds is None else self.day_limit_seconds

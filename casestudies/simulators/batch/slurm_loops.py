@@ -10,6 +10,7 @@ from casestudies.errors import InputError, require_whole
 from casestudies.jobs.table import Integers, whole_numbers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.backfilling import Backfilling
+from casestudies.simulators.batch.checked import FromOne, FromZero
 from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.nodes.planner import NodePlanner
@@ -33,22 +34,19 @@ class SlurmLoops(Backfilling):
     """
 
     bf_interval: int = 30
-    bf_window: int = 1440
-    bf_resolution: int = 60
-    bf_max_job_test: int = 500
-    default_queue_depth: int = 100
-    sched_interval: int = 60
-    bf_max_job_user: int = 0
-    bf_max_job_array_resv: int = 20
+    bf_window: FromOne = 1440
+    bf_resolution: FromOne = 60
+    bf_max_job_test: FromOne = 500
+    default_queue_depth: FromZero = 100
+    sched_interval: FromOne = 60
+    bf_max_job_user: FromZero = 0
+    bf_max_job_array_resv: FromZero = 20
     _plans = True
 
     def __post_init__(self) -> None:
         if require_whole("bf_interval", self.bf_interval, minimum=-1) == 0:
             raise InputError("bf_interval must be at least 1, or -1 to turn backfilling off")
-        for name in ("bf_window", "bf_resolution", "bf_max_job_test", "sched_interval"):
-            require_whole(name, getattr(self, name))
-        for name in ("default_queue_depth", "bf_max_job_user", "bf_max_job_array_resv"):
-            require_whole(name, getattr(self, name), minimum=0)
+        super().__post_init__()
 
     def _parts(self, setting: Setting) -> list[Any]:
         rule, window_seconds, count = SlurmRule(self, setting), self.bf_window * MINUTE, len(setting.jobs)

@@ -197,6 +197,9 @@ def test_a_plain_data_frame_and_an_empty_table_work():
         (lambda jobs: simulate(jobs, Policy(Conservative()), machine=Machine(2, PowerOfTwo())), "needs a pool"),
         (lambda jobs: Machine(4, outages=[Outage(0, 10), Outage(5, 20)]), "overlap"),
         (lambda jobs: Machine(64, DayNightPartitions()), "need 128 cores"),
+        (lambda jobs: FirstFit(drain_share=2), "drain_share must be a number above 0 and at most 1"),
+        (lambda jobs: PowerOfTwo(0), "max_partitions must be a whole number of at least 1"),
+        (lambda jobs: Dynamic(None), "window_seconds must be a whole number of at least 0"),
     ],
 )
 def test_mistakes_are_named(call, cause):
