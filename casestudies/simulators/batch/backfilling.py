@@ -104,8 +104,8 @@ class Dynamic(_Passing):
 def _easy_parts(
     setting: Setting, order: str | Rule, drain_cores: int = NEVER, reserve_after_seconds: int = 0
 ) -> list[Any]:
-    code, keys = (BY_KEY, np.zeros(len(setting.jobs))) if callable(order) else (_ORDERS[order], np.zeros(0))
-    rule = EasyRule(drain_cores, reserve_after_seconds, code, keys, 0, np.zeros(0, np.int64))
+    code = BY_KEY if callable(order) else _ORDERS[order]
+    rule = EasyRule(drain_cores, reserve_after_seconds, code, 0, np.zeros(0, np.int64))
     return [NodeEasyRule(setting.capacity, rule) if setting.machine.cluster else rule]
 
 

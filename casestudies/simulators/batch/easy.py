@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from casestudies.jobs.table import Integers
 from casestudies.simulators.batch import hooks
 from casestudies.simulators.batch.loop import start, start_in_order
@@ -18,7 +16,6 @@ class EasyRule(NamedTuple):
     drain_cores: int  # Nothing passes a blocked job of this size or more.
     reserve_after_seconds: int  # A blocked job is protected once it has waited so long.
     order: int  # In which the jobs behind the blocked one are tried.
-    keys: np.ndarray  # By job, for BY_KEY: the highest goes first.
     slip_seconds: int  # By which a reservation may be put off in all,
     latest_starts: Integers  # which gives these, by job. Empty unless it may.
 
@@ -34,6 +31,11 @@ class EasyRule(NamedTuple):
 
 
 @inlined
+def is_tried_before(s: BatchState, order: int, job: int, other: int) -> bool:
+    return s.keys[job] > s.keys[other] if order == BY_KEY else s.jobs[job]["estimate"] < s.jobs[other]["estimate"]
+
+
+@inlined
 def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
     blocked, now, slot = job_in(s, blocked_slot), s.clock["now"], blocked_slot
     needs_latest = len(rule.latest_starts) > 0 and rule.latest_starts[blocked] == NONE
@@ -43,7 +45,7 @@ def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
     keep_frontiers_if_worthwhile(s)
     if needs_latest:  # Fixed once, so that slips can't add up and starve the job.
         rule.latest_starts[blocked] = shadow + rule.slip_seconds
-    best, best_place, best_key = NONE, NONE, 0.0
+    best = best_place = NONE
     while True:
         widest, latest = hooks.room(s, True), shadow
         if len(rule.latest_starts):
@@ -59,9 +61,8 @@ def _backfill(rule: EasyRule, s: BatchState, blocked_slot: int) -> None:
             place = hooks.find_place(s, job, end <= shadow)
             if place == NONE and end > shadow and may_slip:
                 place = hooks.find_place(s, job, True)
-            key = rule.keys[job] if rule.order == BY_KEY else -float(end)
-            if place != NONE and (best == NONE or key > best_key):
-                best, best_place, best_key = job, place, key
+            if place != NONE and (best == NONE or is_tried_before(s, rule.order, job, best)):
+                best, best_place = job, place
             if best == NONE or rule.order != IN_QUEUE_ORDER:
                 continue
         elif best == NONE:

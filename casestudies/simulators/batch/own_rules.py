@@ -284,9 +284,9 @@ class OwnRules(NamedTuple):
 class PythonParts:
     """Carries out a policy's own rules. The loop stops for them before each pass."""
 
-    def __init__(self, setting: Setting, rules: OwnRules, keys: np.ndarray, has_limits: bool) -> None:
-        """`keys` are the rule's, for its backfill order."""
-        jobs, self.state, self._rules, self._keys = setting.jobs, setting.state, rules, keys
+    def __init__(self, setting: Setting, rules: OwnRules, has_limits: bool) -> None:
+        jobs, self.state, self._rules = setting.jobs, setting.state, rules
+        self.state.keys = np.zeros(len(jobs))
         self.capacity, self.cluster, self.has_limits = setting.capacity, setting.machine.cluster, has_limits
         self.open_pass: object = None  # From a scheduler's pass until the run goes on, a token that its moments share.
         self.columns = {name: values.tolist() for name, values in jobs.items() if name not in _HIDDEN_COLUMNS}
@@ -320,9 +320,9 @@ class PythonParts:
         if rules.priority is not None:
             rows, scores = self._rate(rules.priority, "priority rule", now)
             self.state.jobs["score"][rows], self.state.queue.counts["is_unordered"] = scores, True
-        if len(self._keys):
+        if rules.backfill_order is not None:
             rows, keys = self._rate(rules.backfill_order, "backfill order", now)
-            self._keys[rows] = keys
+            self.state.keys[rows] = keys
         if rules.scheduler is not None:
             self._schedule(engine)
             clock["pass_due"] = False

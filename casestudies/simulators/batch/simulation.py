@@ -89,8 +89,7 @@ class Simulation:
         self._rules = [] if isinstance(policy.backfilling, Scheduler) else policy.backfilling._parts(setting)
         self.policy, self._joined, self._python = _with_own_learners(policy), None, None
         if own_rules := self.policy._own_rules:
-            keys = getattr(self._rules[0], "keys", np.zeros(0)) if self._rules else np.zeros(0)
-            self._python = PythonParts(setting, own_rules, keys, bool(self._limits))
+            self._python = PythonParts(setting, own_rules, bool(self._limits))
         state.queue = Queue(len(self._jobs), self._lines(policy, setting))
         state.news = np.zeros((2 * len(self._jobs) if own_rules else 0, 2), np.int64)
         state.clock["asks_python"], state.clock["news"] = bool(own_rules), 0

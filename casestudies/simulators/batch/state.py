@@ -81,6 +81,7 @@ class BatchState:
         self.ends = new_list(most_running)  # and running jobs by true end,
         self.expected_ends = new_list(most_running)  # and by expected end.
         self.news = np.zeros((0, 2), np.int64)  # Rows of kind and job. It has none unless Python listens.
+        self.keys = np.zeros(0)  # By job, if Python gives a backfill order: the highest is tried first.
         self.lost_runs = np.zeros((3 * most_running, 3), np.int64)  # Rows of job, start and place.
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from casestudies.simulators.batch import hooks
-from casestudies.simulators.batch.easy import BY_KEY, IN_QUEUE_ORDER, EasyRule
+from casestudies.simulators.batch.easy import IN_QUEUE_ORDER, EasyRule, is_tried_before
 from casestudies.simulators.batch.loop import start
 from casestudies.simulators.batch.nodes.capacity import place_on_allowed
 from casestudies.simulators.batch.nodes.demands import CORES, GPUS, MEMORY
@@ -32,7 +32,7 @@ _STARTED, _NO_ROOM, _WOULD_DELAY = range(3)
 class NodeEasyRule:
     def __init__(self, nodes: NodeState, rule: EasyRule) -> None:
         self.nodes, self.reserves = nodes, rule.reserve_after_seconds == 0
-        self.drain_cores, self.order, self.keys = rule.drain_cores, rule.order, rule.keys
+        self.drain_cores, self.order = rule.drain_cores, rule.order
         # Of the `blocked` jobs, and how many of them have been reserved for since the last start.
         self.counts: Any = np.zeros((), record("blocked reserved"))
         self.blocked = np.zeros(len(nodes.partitions), np.int64)
@@ -86,16 +86,11 @@ def _could_ever_start(nodes: NodeState, s: BatchState, job: int) -> bool:
 @inlined
 def _keep(rule: NodeEasyRule, s: BatchState, job: int, count: int) -> int:
     hole = count
-    while hole and _key(rule, s, job) > _key(rule, s, rule.hopefuls[hole - 1]):
+    while hole and is_tried_before(s, rule.order, job, rule.hopefuls[hole - 1]):
         rule.hopefuls[hole] = rule.hopefuls[hole - 1]
         hole -= 1
     rule.hopefuls[hole] = job
     return count + 1
-
-
-@inlined
-def _key(rule: NodeEasyRule, s: BatchState, job: int) -> float:
-    return rule.keys[job] if rule.order == BY_KEY else -float(s.jobs[job]["estimate"])
 
 
 @kernel
