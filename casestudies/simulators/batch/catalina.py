@@ -1,16 +1,14 @@
 """The priority of SDSC's Catalina scheduler: ten weighted terms, recomputed at every pass."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from casestudies.errors import InputError, require_positive, require_whole
+from casestudies.errors import InputError
 from casestudies.jobs.table import real_numbers
+from casestudies.simulators.batch.checked import Checked, Finite, FromOne, Positive
 from casestudies.simulators.batch.machine import Setting
 from casestudies.simulators.batch.priority import Priority
 from casestudies.simulators.batch.queue import note_new_scores
@@ -22,18 +20,16 @@ _TOP = 1e8  # A target term, once the target is reached.
 
 
 @dataclass(frozen=True)
-class Qos:
+class Qos(Checked):
     """A quality of service: its base priority, and any targets at which its jobs jump to the head of the queue."""
 
-    priority: float = 0
-    target_expansion: float | None = None
-    target_wait_seconds: float | None = None
+    priority: Finite = 0
+    target_expansion: Positive | None = None
+    target_wait_seconds: Positive | None = None
 
     def __post_init__(self) -> None:
-        _require_finite("priority", self.priority)
-        if self.target_wait_seconds is not None:
-            require_positive("target_wait_seconds", self.target_wait_seconds)
-        if self.target_expansion is not None and require_positive("target_expansion", self.target_expansion) <= 1:
+        super().__post_init__()
+        if self.target_expansion is not None and self.target_expansion <= 1:
             raise InputError(f"target_expansion must be above 1, not {self.target_expansion}")
 
 
@@ -45,55 +41,49 @@ class Catalina(Priority):
     `qos` maps values of the column `qos` to their `Qos`; other jobs have `default_qos`.
     """
 
-    resource_weight: float = 250  # For each node.
-    admin_weight: float = 1  # Times the column admin_priority.
-    user_weight: float = 1  # Times the column user_priority, which can't be positive.
-    expansion_weight: float = 1
-    queue_time_weight: float = 0.03  # For each second since the job became eligible.
-    submit_time_weight: float = 1e-7
-    wall_time_weight: float = 0  # For each second requested.
-    qos_weight: float = 425
-    target_expansion_weight: float = 1
-    target_wait_weight: float = 1
-    cores_per_node: int = 32
+    resource_weight: Finite = 250  # For each node.
+    admin_weight: Finite = 1  # Times the column admin_priority.
+    user_weight: Finite = 1  # Times the column user_priority, which can't be positive.
+    expansion_weight: Finite = 1
+    queue_time_weight: Finite = 0.03  # For each second since the job became eligible.
+    submit_time_weight: Finite = 1e-7
+    wall_time_weight: Finite = 0  # For each second requested.
+    qos_weight: Finite = 425
+    target_expansion_weight: Finite = 1
+    target_wait_weight: Finite = 1
+    cores_per_node: FromOne = 32
     default_qos: Qos = field(default_factory=Qos)
     qos: Mapping[str, Qos] = field(default_factory=dict, hash=False)
 
-    def __post_init__(self) -> None:
-        require_whole("cores_per_node", self.cores_per_node)
-        for weight in fields(self):
-            if weight.name.endswith("_weight"):
-                _require_finite(weight.name, getattr(self, weight.name))
-
     def _part(self, setting: Setting) -> "_Terms":
-        jobs, records, terms = setting.jobs, setting.state.jobs, np.zeros(len(setting.jobs), _TERMS)
-        classes = [*self.qos.values(), self.default_qos]
+        return _Terms(self, setting)
+
+
+class _Terms:
+    def __init__(self, catalina: Catalina, setting: Setting) -> None:
+        self.per_submit_second = float(catalina.submit_time_weight)
+        self.target_expansion_weight = float(catalina.target_expansion_weight)
+        self.target_wait_weight = float(catalina.target_wait_weight)
+        jobs, records = setting.jobs, setting.state.jobs
+        self.terms = terms = np.zeros(len(jobs), _TERMS)
+        classes = [*catalina.qos.values(), catalina.default_qos]
         names = jobs["qos"].astype("str") if "qos" in jobs else [""] * len(jobs)
         table = np.array([[q.priority, q.target_expansion or np.inf, q.target_wait_seconds or np.inf] for q in classes])
-        priority, target_expansion, target_wait = table[pd.Index(list(self.qos), dtype="str").get_indexer(names)].T
-        request = np.maximum(records["request"], 1).astype(float)
+        rows = pd.Index(list(catalina.qos), dtype="str").get_indexer(names)
+        priority, terms["target_expansion"], terms["target_wait"] = table[rows].T
+        terms["request"] = np.maximum(records["request"], 1)
         own = real_numbers(jobs, "user_priority")
         if (own > 0).any():
             raise InputError("user_priority can only lower a job's priority, so it can't be positive")
         terms["constant"] = (
-            self.resource_weight * np.ceil(records["cores"] / self.cores_per_node)
-            + self.admin_weight * real_numbers(jobs, "admin_priority")
-            + self.user_weight * own
-            + self.expansion_weight
-            + self.wall_time_weight * records["request"]
-            + self.qos_weight * priority
+            catalina.resource_weight * np.ceil(records["cores"] / catalina.cores_per_node)
+            + catalina.admin_weight * real_numbers(jobs, "admin_priority")
+            + catalina.user_weight * own
+            + catalina.expansion_weight
+            + catalina.wall_time_weight * records["request"]
+            + catalina.qos_weight * priority
         )
-        terms["per_queue_second"] = self.expansion_weight / request + self.queue_time_weight
-        terms["request"], terms["target_expansion"], terms["target_wait"] = request, target_expansion, target_wait
-        weights = self.submit_time_weight, self.target_expansion_weight, self.target_wait_weight
-        return _Terms(float(weights[0]), float(weights[1]), float(weights[2]), terms)
-
-
-class _Terms(NamedTuple):
-    per_submit_second: float
-    target_expansion_weight: float
-    target_wait_weight: float
-    terms: Any  # By job.
+        terms["per_queue_second"] = catalina.expansion_weight / terms["request"] + catalina.queue_time_weight
 
     def score_queue(self, s: BatchState) -> None:
         now = s.clock["now"]
@@ -114,8 +104,3 @@ class _Terms(NamedTuple):
 @inlined
 def _urgency(gap: float) -> float:
     return 1 / max(gap, 1 / _TOP)
-
-
-def _require_finite(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}")
