@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from helpers import jobs_of, run, write_busy_log
 
+import casestudies.logs
 from casestudies.base.files import write_text
 from casestudies.base.staging import remove_abandoned, staging_in
 from casestudies.base.table_text import write_csv
-from casestudies.commands import cli
 from casestudies.logs import write_log
 
 KILLED_WRITER = """
@@ -76,17 +76,17 @@ WRITERS = [
 
 @pytest.mark.parametrize(("line", "name"), WRITERS)
 def test_an_output_keeps_its_mode_and_what_was_saved_meanwhile(line, name, tmp_path, monkeypatch):
-    def read_while_someone_saves(*options):
+    def read_while_someone_saves(*logs, **options):
         output.write_text("my work")
-        return read(*options)
+        return read(*logs, **options)
 
-    log, output, read = write_busy_log(tmp_path / "log.swf", count=50), tmp_path / name, cli._read
+    log, output, read = write_busy_log(tmp_path / "log.swf", count=50), tmp_path / name, casestudies.logs.read_log
     output.touch(0o600)
     assert run(*line.split(), log, cwd=tmp_path).returncode == 0
     assert (made := output.read_bytes())
 
     output.with_stem(f"{output.stem}.new1").write_text("taken")
-    monkeypatch.setattr(cli, "_read", read_while_someone_saves)
+    monkeypatch.setattr(casestudies.logs, "read_log", read_while_someone_saves)
     result, beside = run(*line.split(), log, cwd=tmp_path), output.with_stem(f"{output.stem}.new2")
     assert (result.returncode, output.read_text(), beside.read_bytes()) == (1, "my work", made)
     assert beside.name in result.stderr

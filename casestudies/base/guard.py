@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from casestudies.base.changes import watch
 from casestudies.errors import InputError
 
 _Identity = tuple[int, int]
@@ -38,6 +39,11 @@ class Guard:
                             f"writing {target} would overwrite a log or land among its files, in "
                             f"{self._folders[identity]}, and be read as jobs; choose an output outside that folder"
                         )
+
+    def reserve(self, *targets: Path) -> None:
+        """Check them before a command's work, and watch them during it."""
+        self.check(*targets)
+        watch(*targets)
 
     def is_input(self, path: Path) -> bool:
         return _identity(path) in self._files

@@ -18,12 +18,17 @@ _NAME = re.compile(r"\.staging-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-\w+")
 _UNTOUCHED_SECONDS = 24 * 3600
 
 
+def as_folder(path: Path) -> Path:
+    """The path, unless a file is in its place."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, but the output needs a folder")
+    return path
+
+
 @contextmanager
 def staging_in(folder: Path) -> Iterator[Path]:
     """Only its owner can look in. It lies inside the target, so that moving a file into place is a rename."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, but the outputs need a folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    as_folder(folder).mkdir(parents=True, exist_ok=True)
     remove_abandoned(folder)
     prefix = f".staging-{_HOST}-{os.getpid()}-"
     with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.resolve(), ignore_cleanup_errors=True) as staging:

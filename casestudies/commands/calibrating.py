@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from casestudies.base.changes import watch
 from casestudies.base.files import in_checkout, is_shipped_study, replacing, workspace
+from casestudies.base.staging import as_folder
 from casestudies.base.sweeps import Workers, checked_workers
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.sites.ensembles.ensemble import members_path, model_inputs, save_members
@@ -39,9 +40,7 @@ def calibrate(
         raise unknown("kind of search", only, _KINDS)
     searches = {study: _search(study, quick, require_whole("seed", seed, minimum=0)) for study in studies}
     where = checked_workers(int(workers) if workers and workers.removeprefix("-").isdecimal() else workers)
-    scratch = out or workspace() / "build" / "ensembles"
-    if scratch.exists() and not scratch.is_dir():
-        raise InputError(f"{scratch} is a file, but the outputs need a folder")
+    scratch = as_folder(out or workspace() / "build" / "ensembles")
     for study, search in searches.items():
         is_default = out is None and (in_checkout() or not is_shipped_study(study)) and not (quick or seed)
         folder = None if is_default else scratch
@@ -66,9 +65,8 @@ def _search(study: str, quick: bool, seed: int) -> Search:
 
 def _reconstruct(study: str, quick: bool, seed: int, scratch: Path, workers: Workers) -> tuple[list[Guess], Any]:
     """The one guess, and a record of the search."""
-    if not read_published(study)["numbers"]:
+    if not (published := read_published(study))["numbers"]:
         raise InputError(f"{claims_path(study)} has no [numbers] to fit a reconstruction to")
-    checks = read_published(study)["checks"]
     guess: Guess = {}
     run_count = 0
     for step in model_of(study).fit_steps:
@@ -76,9 +74,8 @@ def _reconstruct(study: str, quick: bool, seed: int, scratch: Path, workers: Wor
         unsettled = [entry for entry in model_inputs(study) if entry.name not in guess]
         inputs = [entry for entry in unsettled if any(changes_for(study, {entry.name: 0}, name) for name in machines)]
         sizes: Mapping[str, Any] = _QUICK_FIT if quick else step.sizes
-        fit = Fit(
-            inputs, partial(run_guess, study, step.measure, step.machines), checks, **sizes, seed=seed, settled=guess
-        )
+        measure = partial(run_guess, study, step.measure, step.machines)
+        fit = Fit(inputs, measure, published["checks"], **sizes, seed=seed, settled=guess)
         guess = fit.best_guess(_all_runs(study, fit, scratch, workers))
         run_count += fit.total_runs
     return [guess], {"seed": seed, "runs": run_count}
@@ -86,14 +83,13 @@ def _reconstruct(study: str, quick: bool, seed: int, scratch: Path, workers: Wor
 
 def _store(study: str, search: Search, runs: pd.DataFrame, path: Path) -> None:
     worst = search.chosen(runs)
-    conflict = list(search.descriptions.label[search.conflict(runs)])
     record = {
         "seed": search.seed,
         "runs": len(runs),
         "finalists": search.finalists,
         "finalists_that_fit": int((search.finalists_misses(runs).abs() <= 1).all(axis=1).sum()),
         "members_that_fit": int((worst <= 1).sum()),
-        "conflict": conflict,
+        "conflict": list(search.descriptions.label[search.conflict(runs)]),
         "hidden_member": hidden_member_coverage(search, runs).round(2).to_dict("records"),
     }
     save_members(path, search.guesses(runs, worst.index), record)

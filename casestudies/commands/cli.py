@@ -2,17 +2,22 @@
 
 import atexit
 import gc
+import inspect
 import json
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from casestudies import __version__
+import casestudies
 from casestudies.base import changes
+from casestudies.base.guard import Guard
+from casestudies.base.staging import as_folder
 from casestudies.errors import InputError, NotebookFailed, printable, require_whole, unknown
 
 if TYPE_CHECKING:
@@ -22,23 +27,56 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 data = typer.Typer(no_args_is_help=True, help="List and download the Parallel Workloads Archive's logs.")
 app.add_typer(data, name="data")
 
-Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="Scheduler logs, folders of them, or archive names.")]
-Cores = Annotated[int | None, typer.Option(help="The machine's size, if not the log's own.")]
-Timezone = Annotated[str | None, typer.Option(help="The site's time zone, such as Europe/Paris.")]
-Site = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A site file, or a slurm.conf.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Workers = Annotated[
     str | None,
     typer.Option(metavar="N|ADDRESS|slurm:QUEUE", help="Local processes, a Dask scheduler or a Slurm queue."),
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Never download.")]
-NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep a parsed copy of the log.")]
 Anonymize = Annotated[bool, typer.Option("--anonymize", help="Replace the names of users, groups and accounts.")]
+
+
+@dataclass
+class Log:
+    """The arguments of every command that reads a log."""
+
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="Logs, folders of them, or archive names.")]
+    cores: Annotated[int | None, typer.Option(help="The machine's size, if not the log's own.")] = None
+    timezone: Annotated[str | None, typer.Option(help="The site's time zone, such as Europe/Paris.")] = None
+    site: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A site file, or a slurm.conf.")] = None
+    offline: Offline = False
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither use nor keep a parsed copy.")] = False
+
+    def options(self) -> dict[str, Any]:
+        """By the names that both `read_log` and the report's notebook have for them."""
+        machine = {"cores": self.cores, "timezone": self.timezone, "site": self.site and str(self.site)}
+        return machine | {"offline": self.offline, "cache": not self.no_cache}
+
+    def read(self, *outputs: Path) -> "pd.DataFrame":
+        """First refuse any of the command's `outputs` that would harm an input."""
+        from casestudies.logs.inputs import inputs_of
+
+        if outputs:
+            Guard(inputs_of(self.logs, self.site)).reserve(*outputs)
+        return casestudies.read_log(self.logs, **self.options(), progress=True)
+
+
+def _log_command(command: Callable[..., None]) -> Callable[..., None]:
+    """A command whose first parameter is a `Log`. typer is shown that class's fields in its place."""
+    (_, *own), shared = (inspect.signature(each).parameters.values() for each in (command, Log))
+
+    @wraps(command)
+    def with_log(**given: Any) -> None:
+        command(Log(*(given.pop(field.name) for field in shared)), **given)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in [*own, *shared]]
+    with_log.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return app.command()(with_log)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"casestudies {__version__}")
+        print(f"casestudies {casestudies.__version__}")
         raise typer.Exit
 
 
@@ -76,10 +114,15 @@ def reproduce(
     notebooks = [runner.StudyNotebooks(study, papers_only) for study in dict.fromkeys(studies or runner.all_studies())]
     texts = split_settings(_with_workers(settings, workers))
     flags = {"quick": quick, "offline": offline, "strict": strict}
+    if "out" in texts and out:
+        raise InputError("give either --out or -p out=..., not both")
+    out = Path(texts.pop("out")) if "out" in texts else out
     if grid:
         reproduce_grid(notebooks, texts, flags, out, grid, needs_all=bool(studies))
     else:
-        runner.reproduce(notebooks, texts, flags, out)
+        run = runner.Run(notebooks, texts, flags, out)
+        run.execute()
+        print(run.folder / "claims.md", run.folder / "scorecard.md", sep="\n")
 
 
 @app.command()
@@ -99,78 +142,53 @@ def calibrate(
         print(path, flush=True)
 
 
-@app.command()
+@_log_command
 def report(
-    logs: Logs,
+    log: Log,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets report.html, and its figures and tables in report/.")],
     what_ifs: Annotated[
         list[Path] | None,
         typer.Option("--what-if", metavar="CHANGED.toml", help="An edited copy of the site file; may be repeated."),
     ] = None,
     anonymous: Anonymize = False,
-    cores: Cores = None,
-    timezone: Timezone = None,
-    site: Site = None,
     settings: Annotated[
         list[str] | None, typer.Option("-p", metavar="NAME=VALUE", help="Set a what-if, such as more_cores=0.25.")
     ] = None,
     workers: Workers = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
 ) -> None:
     """Ask the studies' questions of your own log, and save the answers as one web page."""
     from casestudies.commands import runner
 
-    given = {"logs": logs, "site": site and str(site), "cores": cores, "timezone": timezone}
+    given = {"logs": log.logs, "anonymize": anonymous, **log.options()}
     given |= {"what_ifs": list(map(str, what_ifs))} if what_ifs else {}
-    flags = {"anonymize": anonymous, "offline": offline, "cache": not no_cache}
-    print(runner.report(given | flags, _with_workers(settings, workers), out.expanduser()))
+    print(runner.report(given, _with_workers(settings, workers), out.expanduser()))
 
 
-@app.command("what-if")
+@_log_command
 def what_if(
-    logs: Logs,
+    log: Log,
     to: Annotated[Path, typer.Option(metavar="CHANGED.toml", help="An edited copy of the site file or slurm.conf.")],
-    site: Site = None,
-    cores: Cores = None,
-    timezone: Timezone = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> None:
     """Say what a change to the site would do to its waits, by partition and account."""
     from casestudies.commands.what_if import answer_as_text, answer_totals
 
-    jobs = _read(logs, cores, timezone, site, offline, no_cache)
-    _report(answer_totals(jobs, to.expanduser()), as_json, answer_as_text)
+    _report(answer_totals(log.read(), to.expanduser()), as_json, answer_as_text)
 
 
-@app.command()
-def summary(
-    logs: Logs,
-    cores: Cores = None,
-    timezone: Timezone = None,
-    site: Site = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
-    as_json: AsJson = False,
-) -> None:
+@_log_command
+def summary(log: Log, as_json: AsJson = False) -> None:
     """Count a log's jobs, work and waits, and what was left out."""
     from casestudies.estimators import summarize
 
-    _report(summarize(_read(logs, cores, timezone, site, offline, no_cache)), as_json, _as_text)
+    _report(summarize(log.read()), as_json, _as_text)
 
 
-@app.command()
+@_log_command
 def convert(
-    logs: Logs,
+    log: Log,
     out: Annotated[Path, typer.Option(metavar="FILE.swf|FILE.parquet", help="The ending chooses the format.")],
     anonymous: Anonymize = False,
-    cores: Cores = None,
-    timezone: Timezone = None,
-    site: Site = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
 ) -> None:
     """Save a log as SWF, or whole as Parquet."""
     from casestudies.logs import anonymize, write_log
@@ -178,8 +196,7 @@ def convert(
     from casestudies.metadata import Metadata
 
     check_target(out := out.expanduser())
-    _guard(logs, site, out)
-    jobs = _read(logs, cores, timezone, site, offline, no_cache)
+    jobs = log.read(out)
     write_log(anonymize(jobs) if anonymous else jobs, out)
     left_out = [f"{count:,} left out: {reason}" for reason, count in Metadata(jobs).skipped.items()]
     for note in [*Metadata(jobs).notes, *left_out]:
@@ -187,9 +204,9 @@ def convert(
     print(f"{out}: {len(jobs):,} jobs")
 
 
-@app.command()
+@_log_command
 def fit(
-    logs: Logs,
+    log: Log,
     of: Annotated[
         str, typer.Option(metavar="QUANTITY", help="runtime, wait, interarrival, hourly-interarrival or demand.")
     ],
@@ -198,11 +215,6 @@ def fit(
     resamples: Annotated[int, typer.Option(help="For the plot of shapes; 0 also skips the intervals.")] = 200,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save survival, Q-Q and shape plots here.")] = None,
-    cores: Cores = None,
-    timezone: Timezone = None,
-    site: Site = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> None:
     """Fit Weibull, log-normal, gamma and exponential laws, in seconds."""
@@ -212,11 +224,8 @@ def fit(
     require_whole("resamples", resamples, minimum=0)
     if screen and censor:
         raise InputError("fitter can't take values that were cut off, so give either --screen or --censor")
-    if out is not None:
-        if (out := out.expanduser()).exists() and not out.is_dir():
-            raise InputError(f"{out} is a file, but the plots need a folder")
-        _guard(logs, site, *fit_files(out, of))
-    jobs = _read(logs, cores, timezone, site, offline, no_cache)
+    out = out and as_folder(out.expanduser())
+    jobs = log.read(*(fit_files(out, of) if out else []))
     fits = fit_quantity(jobs, of, censor=censor, resamples=resamples, seed=seed)
     totals = fit_totals(jobs, of, fits, screen)
     if out is not None:
@@ -224,9 +233,9 @@ def fit(
     _report(totals, as_json, fits_as_text)
 
 
-@app.command()
+@_log_command
 def simulate(
-    logs: Logs,
+    log: Log,
     policy: Annotated[
         str,
         typer.Option(
@@ -235,17 +244,11 @@ def simulate(
             "The last follows the site file's slurm_conf, if it has one.",
         ),
     ],
-    cores: Cores = None,
     max_job_cores: Annotated[int | None, typer.Option(help="Narrow wider jobs to this, keeping their work.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Save the schedule, a row for each job.")] = None,
-    timezone: Timezone = None,
-    site: Site = None,
-    offline: Offline = False,
-    no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> None:
     """Replay a log under a scheduling policy."""
-    from casestudies import simulators
     from casestudies.base.table_text import write_csv
     from casestudies.cluster import cluster_of
     from casestudies.estimators import summarize
@@ -253,13 +256,11 @@ def simulate(
     from casestudies.simulators.replay import named_policy
 
     named_policy(policy)  # A misspelling is refused before the log is read.
-    if out is not None:
-        if (out := out.expanduser()).suffix.lower() != ".csv" or out.is_dir():
-            raise InputError(f"--out must name a .csv file, not {out}")
-        _guard(logs, site, out)
-    jobs = _read(logs, cores, timezone, site, offline, no_cache)
-    pool_cores = None if (cluster := cluster_of(jobs)) and cluster.cores == cores else cores
-    schedule = simulators.simulate(jobs, policy, pool_cores, max_job_cores=max_job_cores, progress=True)
+    if out and ((out := out.expanduser()).suffix.lower() != ".csv" or out.is_dir()):
+        raise InputError(f"--out must name a .csv file, not {out}")
+    jobs = log.read(out) if out else log.read()
+    pool_cores = None if (cluster := cluster_of(jobs)) and cluster.cores == log.cores else log.cores
+    schedule = casestudies.simulate(jobs, policy, pool_cores, max_job_cores=max_job_cores, progress=True)
     if schedule.empty and cluster_of(schedule):
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in Metadata(schedule).skipped.items())
         raise InputError(f"no job can run on the site's nodes. Left out: {reasons}")
@@ -351,26 +352,10 @@ def fetch(
     raise typer.Exit(int(failed))
 
 
-def _read(
-    logs: list[str], cores: int | None, timezone: str | None, site: Path | None, offline: bool, no_cache: bool
-) -> "pd.DataFrame":
-    from casestudies.logs import read_log
-
-    return read_log(logs, cores=cores, timezone=timezone, site=site, offline=offline, cache=not no_cache, progress=True)
-
-
 def _report(totals: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
     for note in totals["notes"]:
         print(f"note: {note}", file=sys.stderr)
     print(json.dumps(totals, indent=2, allow_nan=False) if as_json else as_text(totals))
-
-
-def _guard(logs: list[str], site: Path | None, *targets: Path) -> None:
-    from casestudies.base.guard import Guard
-    from casestudies.logs.inputs import inputs_of
-
-    Guard(inputs_of(logs, site)).check(*targets)
-    changes.watch(*targets)
 
 
 def _with_workers(settings: list[str] | None, workers: str | None) -> list[str]:

@@ -10,6 +10,7 @@ import nbformat
 
 from casestudies.base import changes
 from casestudies.base.files import files_in, in_working_copy, replacing, shipped, workspace
+from casestudies.base.staging import as_folder
 from casestudies.errors import InputError
 from casestudies.presentation.provenance import FURTHER
 
@@ -18,9 +19,8 @@ SCORECARD_PAGES = [Path("figures", "claims.md"), Path("figures", "scorecard.md")
 _STORED = "*STORED: the project's own results. `casestudies reproduce` replaces them with yours.*"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 LINK = re.compile(r"!?\[([^\[\]]*)\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)")  # Its text, and the file that it leads to.
-_FOR_THE_TEACHER = re.compile(
-    r"(?m)^(?:.+\n)*.*\]\(\.\./docs/teaching\.md.*(?:\n.+)*\n*"
-)  # A paragraph with that link.
+# A paragraph that links to the teacher's page.
+_FOR_THE_TEACHER = re.compile(r"(?m)^(?:.+\n)*.*\]\(\.\./docs/teaching\.md.*(?:\n.+)*\n*")
 _STUDENTS_PAGES = ["evidence.md", "reference.md"]  # The examples on the others solve several exercises.
 _PATTERNS = {"notebooks": "[!.]*.ipynb", "docs": "[!.]*.md"}
 
@@ -68,24 +68,30 @@ def write_working_copy(folder: Path) -> Path:
     example = {Path("data", "example", name): path for name, path in files_in(shipped("data", "example")).items()}
     files = course_files(prefer_own=False) | example
     contents = {folder / place: source.read_bytes() for place, source in files.items()} | _stored_scorecard(folder)
-    for path in _differing(contents):
-        print(f"note: kept your {path}, which differs from this version's", file=sys.stderr)
-    _write_missing(contents)
+    write_copy(contents, keeps_edits=True)
     return folder / "notebooks"
 
 
 def write_student_copy(folder: Path) -> Path:
     files = class_files()
-    contents = {folder / place: _student_form(place, files).encode() for place in files}
-    write_new_copy(contents | _stored_scorecard(folder))
+    write_copy({folder / place: _student_form(place, files).encode() for place in files} | _stored_scorecard(folder))
     return folder / "notebooks"
 
 
-def write_new_copy(contents: dict[Path, bytes]) -> None:
-    # Keeping such a file could hand out its solutions, and replacing it could lose a student's work.
-    if in_the_way := _differing(contents):
-        raise InputError(f"{in_the_way[0]} exists and differs, so nothing was written; name a new folder")
-    _write_missing(contents)
+def write_copy(contents: dict[Path, bytes], keeps_edits: bool = False) -> None:
+    """Write the files that are missing."""
+    for parent in {parent for path in contents for parent in path.parents}:
+        as_folder(parent)
+    for path in filter(os.path.lexists, contents):
+        if not (path.is_file() and path.read_bytes() == contents[path]):
+            # In a handout, keeping such a file could give away solutions, and replacing it could lose a student's work.
+            if not keeps_edits:
+                raise InputError(f"{path} exists and differs, so nothing was written; name a new folder")
+            print(f"note: kept your {path}, which differs from this version's", file=sys.stderr)
+    for path, content in contents.items():
+        if not os.path.lexists(path):
+            with replacing(path) as partial:
+                partial.write_bytes(content)
 
 
 def _stored_scorecard(folder: Path) -> dict[Path, bytes]:
@@ -122,18 +128,3 @@ def _student_form(place: Path, files: dict[Path, Path]) -> str:
         if has_tag(cell, SELF_CHECK):
             cell.metadata["jupyter"] = {"source_hidden": True}
     return nbformat.writes(notebook) + "\n"
-
-
-def _differing(contents: dict[Path, bytes]) -> list[Path]:
-    existing = [path for path in contents if os.path.lexists(path)]
-    return [path for path in existing if not (path.is_file() and path.read_bytes() == contents[path])]
-
-
-def _write_missing(contents: dict[Path, bytes]) -> None:
-    for parent in {parent for path in contents for parent in path.parents}:
-        if parent.exists() and not parent.is_dir():
-            raise InputError(f"{parent} is a file, but the copy needs a folder")
-    for path, content in contents.items():
-        if not os.path.lexists(path):
-            with replacing(path) as partial:
-                partial.write_bytes(content)

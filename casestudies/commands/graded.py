@@ -19,7 +19,7 @@ from casestudies.commands.copies import (
     class_files,
     has_tag,
     read_notebook,
-    write_new_copy,
+    write_copy,
 )
 from casestudies.errors import InputError
 
@@ -44,7 +44,7 @@ def write_graded_course(folder: Path) -> Path:
             if any(has_tag(cell, EXERCISE) for cell in notebook.cells):
                 text = nbformat.writes(_assignment(notebook, source)) + "\n"
                 contents[folder / "source" / place.stem / place.name] = text.encode()
-    write_new_copy(contents)
+    write_copy(contents)
     return folder
 
 

@@ -36,7 +36,7 @@ def reproduce_grid(
     axes = _axes(grid)
     if both := sorted(fixed.keys() & axes.keys()):
         raise InputError(f"give {both[0]} either with -p or with --grid, not both")
-    if "out" in fixed or "out" in axes:
+    if "out" in axes:
         raise InputError("with --grid, name the folder with --out")
     studies = _with_parameters(studies, {name: values[0] for name, values in axes.items()}, needs_all)
     names = [study.name for study in studies]
@@ -54,8 +54,12 @@ def reproduce_grid(
     with staging_in(folder) as staging:
         parts = [(study.name, suffix) for study in studies for suffix in study.suffixes]
         for study, suffix in parts:
-            record = {"format": FORMAT, "study": study, "grid": axes, "parameters": fixed}
-            _join_tables(points, study, suffix, record, staging / "tables" / (study + suffix))
+            made = staging / "tables" / (study + suffix)
+            tables = {name for run in points for name in files_made(run / study, suffix) if name.endswith(".csv")}
+            for name in tables:
+                _write(_joined(points, Path(study, name)), made / name)
+            if tables:
+                write_record(made, {"format": FORMAT, "study": study, "grid": axes, "parameters": fixed}, suffix)
         _write_pages(points, names, staging / "pages")
         with uninterrupted():
             for study, suffix in parts:
@@ -92,15 +96,6 @@ def _folder_name(point: _Point) -> str:
     if len(name) > _LONGEST_FOLDER_NAME:
         raise InputError(f"a run's folder is named after its values, and this name is too long: {name}")
     return name
-
-
-def _join_tables(runs: Mapping[Path, _Point], study: str, suffix: str, record: dict[str, Any], folder: Path) -> None:
-    """Those of one notebook."""
-    names = {name for run in runs for name in files_made(run / study, suffix) if name.endswith(".csv")}
-    for name in names:
-        _write(_joined(runs, Path(study, name)), folder / name)
-    if names:
-        write_record(folder, record, suffix)
 
 
 def _joined(runs: Mapping[Path, _Point], table: Path, studies: list[str] | None = None) -> pd.DataFrame:

@@ -132,6 +132,11 @@ def run_groups(
                     execution.stop(at_once=True)
 
 
+def run_alone(execution: Execution) -> Any:
+    ((_, executed),) = run_groups({execution.label: [execution]}, 1)
+    return executed[execution.label]
+
+
 def _cleaned(notebook: Any, parameters: dict[str, Any]) -> Any:
     notebook.metadata = {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from docutils.nodes import SkipNode
+from docutils.nodes import SkipNode, math_block
 from latex2mathml.converter import convert
 
 
+def formula(tex: str, is_block: bool) -> str:
+    return convert(tex, display="block" if is_block else "inline")
+
+
 def setup(app: Any) -> dict[str, bool]:
-    app.add_html_math_renderer("mathml", (_inline, None), (_block, None))
+    app.add_html_math_renderer("mathml", (_visit, None), (_visit, None))
     return {"parallel_read_safe": True}
 
 
-def _inline(translator: Any, node: Any) -> None:
-    translator.body.append(convert(node.astext()))
-    raise SkipNode
-
-
-def _block(translator: Any, node: Any) -> None:
-    translator.body.append(f'<div class="math">{convert(node.astext(), display="block")}</div>\n')
+def _visit(translator: Any, node: Any) -> None:
+    markup = formula(node.astext(), is_block := isinstance(node, math_block))
+    translator.body.append(f'<div class="math">{markup}</div>\n' if is_block else markup)
     raise SkipNode

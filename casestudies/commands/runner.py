@@ -24,7 +24,7 @@ from casestudies.base.guard import Guard
 from casestudies.base.staging import staging_in
 from casestudies.base.sweeps import checked_workers
 from casestudies.commands.copies import course_files, has_tag, read_notebook
-from casestudies.commands.kernel import Execution, run_groups
+from casestudies.commands.kernel import Execution, run_alone, run_groups
 from casestudies.commands.parameters import notebook_defaults, split_settings, typed_parameters
 from casestudies.commands.publishing import move_all, publish, uninterrupted
 from casestudies.errors import InputError, unknown
@@ -94,7 +94,9 @@ class Run:
                         self._publish(self._studies[study], executed, staging)
                     print(self.folder / study, flush=True)
         if self._refreshes_checkout:
-            self._refresh_guides()
+            for name in _GUIDES:
+                guide = Execution(_read(_notebook_path(name)), name, self._flags if name == "project" else {})
+                _save(run_alone(guide), shipped("notebooks"), name)
 
     def _in_order(self, study: StudyNotebooks) -> list[str]:
         """The notebook that takes more of the reader's parameters runs first, so that a bad one is refused soon."""
@@ -126,33 +128,10 @@ class Run:
                 changes.accept(page)
         write_combined(self.folder, all_studies(), fill_in=self._is_default and in_working_copy())
 
-    def _refresh_guides(self) -> None:
-        groups = {
-            name: [Execution(_read(_notebook_path(name)), name, self._flags if name == "project" else {})]
-            for name in _GUIDES
-        }
-        with closing(run_groups(groups, self._kernels)) as finished:
-            for name, executed in finished:
-                _save(executed[name], shipped("notebooks"), name)
-
-
-def reproduce(
-    studies: Sequence[StudyNotebooks], texts: dict[str, str], flags: Mapping[str, bool], out: Path | None
-) -> None:
-    if "out" in texts:
-        if out is not None:
-            raise InputError("give either --out or -p out=..., not both")
-        out = Path(texts.pop("out"))
-    run = Run(studies, texts, flags, out)
-    run.execute()
-    print(run.folder / "claims.md", run.folder / "scorecard.md", sep="\n")
-
 
 def reserve(folder: Path, studies: Sequence[str], guard: Guard, is_grid: bool) -> None:
     """Check the places that a run or a grid will write to, and watch them."""
-    targets = [folder / name for name in [*studies, *COMBINED_FILES]]
-    guard.check(*targets)
-    changes.watch(*targets)
+    guard.reserve(*(folder / name for name in [*studies, *COMBINED_FILES]))
     for study in all_studies():  # A grid's joined tables and a single run's tables have the same names.
         if (record := read_record(folder / study)) and ("grid" in record) != is_grid:
             raise InputError(f"{folder} holds {'a single run' if is_grid else 'a grid'} of {study}; name another --out")
@@ -165,12 +144,11 @@ def report(parameters: dict[str, Any], settings: Sequence[str], folder: Path) ->
     parameters = parameters | typed_parameters(split_settings(settings), {"report": defaults})["report"]
     checked_workers(parameters.get("workers"))
     guard, page = Guard(named_inputs(parameters)), folder / "report.html"
-    guard.check(folder, folder / "report", page)
-    changes.watch(folder / "report", page)
+    guard.check(folder)
+    guard.reserve(folder / "report", page)
     with staging_in(folder) as staging:
-        execution = Execution(notebook, "report", parameters | {"out": str(staging)})
-        ((_, executed),) = run_groups({"report": [execution]}, 1)
-        text = web_page(executed["report"], "Scheduling report")
+        executed = run_alone(Execution(notebook, "report", parameters | {"out": str(staging)}))
+        text = web_page(executed, "Scheduling report")
         with uninterrupted():
             write_text(page, text)
             publish(staging / "report", folder / "report", guard)

@@ -5,14 +5,14 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from latex2mathml.converter import convert
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from casestudies.commands.copies import SELF_CHECK, SOLUTION, drop_widgets, has_tag, read_notebook
+from casestudies.commands.mathml import formula
 
 _MARKDOWN = MarkdownIt("commonmark").enable("table")
-_MARKDOWN.use(dollarmath_plugin, renderer=lambda tex, options: _formula(tex, options["display_mode"]))
+_MARKDOWN.use(dollarmath_plugin, renderer=lambda tex, options: formula(tex, options["display_mode"]))
 
 
 def deck(path: Path) -> str:
@@ -45,7 +45,3 @@ def _output(output: Any) -> str:
     if "text/markdown" in data:
         return _MARKDOWN.render(data["text/markdown"])
     return data.get("text/html") or (f"<pre>{escape(text)}</pre>" if (text := data.get("text/plain")) else "")
-
-
-def _formula(tex: str, is_block: bool) -> str:
-    return convert(tex, display="block" if is_block else "inline")

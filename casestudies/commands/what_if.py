@@ -44,10 +44,9 @@ def answer_as_text(totals: dict[str, Any]) -> str:
         return (
             f"No answer: {printable(totals['withheld']).rstrip('.')}.\ndocs/report.md says what can be asked, and how."
         )
-    model = f"The model is {totals['model']}."
-    overall = pd.Series(totals["change"] | {key: totals[key] for key in ("before_seconds", "after_seconds")})
-    waits = f"from {duration(overall.before_seconds)} to {duration(overall.after_seconds)}"
-    lines = [f"The mean wait would go {waits}: {change(overall)}.", side_effects(totals["totals"], totals["days"])]
+    waits = f"from {duration(totals['before_seconds'])} to {duration(totals['after_seconds'])}"
+    lines = [f"The mean wait would go {waits}: {change(totals | totals['change'])}."]
+    lines.append(side_effects(totals["totals"], totals["days"]))
     for kind in ("partition", "account"):
         if len(table := pd.DataFrame.from_dict(totals[f"{kind}s"], "index")) > 1:
             shown = table.nlargest(_MOST_ROWS, "jobs")
@@ -57,8 +56,7 @@ def answer_as_text(totals: dict[str, Any]) -> str:
             lines.append("\n" + tabulate(rows, [kind, "jobs", "now", "after", "change [95%]"], disable_numparse=True))
             if len(table) > len(shown):
                 lines.append(f"and {len(table) - len(shown):,} more, which --json has")
-    verdict = (
-        "The answer can be trusted." if totals["trusted"] else "The answer is NOT trusted: it is a direction at best."
-    )
-    lines.append(f"\n{model}\nIt gives the log's own mean waits within a factor of {totals['factor']:.2f}. {verdict}")
+    verdict = "can be trusted" if totals["trusted"] else "is NOT trusted: it is a direction at best"
+    score = f"It gives the log's own mean waits within a factor of {totals['factor']:.2f}."
+    lines.append(f"\nThe model is {totals['model']}.\n{score} The answer {verdict}.")
     return "\n".join(filter(None, lines))
