@@ -80,6 +80,23 @@ class Family(NamedTuple):
         parts = [("logpdf", tally.seen), ("logsf", tally.cut_off)]
         return float(sum(n[n > 0] @ self.at(method, tally.values[n > 0], parameters) for method, n in parts))
 
+    def ks_distance(self, tally: Tally, parameters: Any) -> float:
+        """The largest gap between the tally's distribution and the fitted one."""
+        after, fitted = tally.distribution(), self.at("cdf", tally.values, parameters)
+        return float(max((after - fitted).max(), (fitted - np.append(0, after[:-1])).max()))
+
+    def squared_distances(self, tally: Tally, parameters: Any) -> dict[str, float]:
+        """Cramer-von Mises and Anderson-Darling, with tied values summed at once. Missing if values were cut off."""
+        if tally.cut_off.any():
+            return {"cvm": np.nan, "ad": np.nan}
+        count, total = tally.seen, tally.seen.sum()
+        middle = (count.cumsum() - count / 2) / total
+        below, above = (self.at(method, tally.values, parameters) for method in ("logcdf", "logsf"))
+        return {
+            "cvm": (1 / total + count @ (count**2 - 1) / total**2) / 12 + count @ (np.exp(below) - middle) ** 2,
+            "ad": -total - 2 * count @ (middle * below + (1 - middle) * above),
+        }
+
     def fit(self, tally: Tally) -> np.ndarray:
         first = np.array(self.estimate(tally))
         if not tally.cut_off.any():
@@ -102,25 +119,6 @@ FAMILIES = {
     "gamma": Family(["shape", "scale"], stats.gamma, lambda shape, scale: (shape, 0, scale), _gamma),
     "exponential": Family(["mean"], stats.expon, lambda mean: (0, mean), lambda tally: [tally.mean(tally.values)]),
 }
-
-
-def ks_distance(tally: Tally, fitted: np.ndarray) -> float:
-    """The largest gap between the tally's distribution and the `fitted` one at its values."""
-    after = tally.distribution()
-    return float(max((after - fitted).max(), (fitted - np.append(0, after[:-1])).max()))
-
-
-def squared_distances(tally: Tally, family: Family, parameters: Any) -> dict[str, float]:
-    """Cramer-von Mises and Anderson-Darling, with tied values summed at once. Missing if values were cut off."""
-    if tally.cut_off.any():
-        return {"cvm": np.nan, "ad": np.nan}
-    count, total = tally.seen, tally.seen.sum()
-    middle = (count.cumsum() - count / 2) / total
-    below, above = (family.at(method, tally.values, parameters) for method in ("logcdf", "logsf"))
-    return {
-        "cvm": (1 / total + count @ (count**2 - 1) / total**2) / 12 + count @ (np.exp(below) - middle) ** 2,
-        "ad": -total - 2 * count @ (middle * below + (1 - middle) * above),
-    }
 
 
 class TooFewValues(InputError):
@@ -207,8 +205,8 @@ class Fits:
             estimate = self._estimates[name]
             loglik = family.log_likelihood(self._tally, estimate)
             row = {"family": name, "loglik": loglik, "aic": 2 * len(estimate) - 2 * loglik}
-            row["ks"] = ks_distance(self._tally, family.at("cdf", self._tally.values, estimate))
-            rows.append(row | squared_distances(self._tally, family, estimate))
+            row["ks"] = family.ks_distance(self._tally, estimate)
+            rows.append(row | family.squared_distances(self._tally, estimate))
         return pd.DataFrame(rows).sort_values("aic", ignore_index=True)
 
     def parameters(self, family: str) -> dict[str, Interval]:
@@ -271,8 +269,7 @@ class Fits:
         draws = []
         for tally in self._tallies(1 - np.eye(len(self._blocks[0]))) if self._resample_count else []:
             estimates = {name: family.fit(tally) for name, family in FAMILIES.items()}
-            fitted = {name: family.at("cdf", tally.values, estimates[name]) for name, family in FAMILIES.items()}
-            draws.append((estimates, {name: ks_distance(tally, shares) for name, shares in fitted.items()}))
+            draws.append((estimates, {name: FAMILIES[name].ks_distance(tally, own) for name, own in estimates.items()}))
         return draws
 
 

@@ -152,9 +152,8 @@ def _class_codes(jobs: pd.DataFrame) -> np.ndarray:
 def _by_class(jobs: pd.DataFrame, column: Callable[[_Rows], Mapping[Any, float]], names: list[str]) -> pd.DataFrame:
     codes = _class_codes(jobs)
     classes = {"system": slice(None), **{name: codes == code for code, name in enumerate(QUEUE_CLASSES)}}
-    return pd.DataFrame({name: pd.Series(column(rows), dtype=float) for name, rows in classes.items()}).rename_axis(
-        names
-    )
+    columns = {name: pd.Series(column(rows), dtype=float) for name, rows in classes.items()}
+    return pd.DataFrame(columns).rename_axis(names)
 
 
 def _wait_hours(jobs: pd.DataFrame) -> np.ndarray:

@@ -52,7 +52,7 @@ def utilization(
     used = np.bincount(window_of, np.diff(work_done(start, end, width, cuts)) * is_up)
     available = np.bincount(window_of, np.diff(_integral(change_times, np.diff(sizes, prepend=0), cuts)) * is_up)
 
-    opens, closes = _whole_between(jobs, first, last, _typical_stay(started))
+    opens, closes = _whole_between(jobs, started, first, last)
     return pd.DataFrame(
         {
             "start": edges[:-1],
@@ -160,10 +160,13 @@ def span_of(jobs: pd.DataFrame) -> tuple[int, int]:
     return within_covered(jobs, first, Metadata(jobs).until or int(last))
 
 
-def _whole_between(jobs: pd.DataFrame, first: int, last: int, margin: int) -> tuple[int, int]:
+def _whole_between(jobs: pd.DataFrame, started: pd.DataFrame, first: int, last: int) -> tuple[int, int]:
     """The times between which no jobs are missing. An export may have those that were running at either end."""
     if jobs.empty:
         return first, first
+    submit, start, end, cores = (whole_numbers(started, name) for name in ("submit", "start", "end", "cores"))
+    work = (end - start) * cores.astype(float)
+    margin = int(np.average(end - submit, weights=work)) if work.sum() else 0  # The mean stay, weighted by work.
     has_last = Metadata(jobs).until or still_running(jobs) is not None
     opens = first + margin if jobs.submit.min() >= first else first
     return opens, last if has_last else int(jobs.submit.max()) - margin
@@ -184,13 +187,6 @@ def _window_edges(windows: str | ArrayLike | None, first: int, last: int, timezo
     if not (is_series and (edges[1:] > edges[:-1]).all()):
         raise InputError("windows must be two or more rising times in whole seconds")
     return edges.astype(np.int64)
-
-
-def _typical_stay(jobs: pd.DataFrame) -> int:
-    """The mean time from submission to end, weighted by work."""
-    submit, start, end, cores = (whole_numbers(jobs, name) for name in ("submit", "start", "end", "cores"))
-    work = (end - start) * cores.astype(float)
-    return int(np.average(end - submit, weights=work)) if work.sum() else 0
 
 
 def work_done(start: Integers, end: Integers, cores: Integers, moments: Integers) -> np.ndarray:

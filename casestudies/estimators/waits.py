@@ -74,18 +74,16 @@ def summarize(jobs: pd.DataFrame) -> dict[str, Any]:
     # In blocks, so that a summary needs little memory beside the table itself.
     blocks = [ran.iloc[first : first + _BLOCK_ROWS] for first in range(0, len(ran), _BLOCK_ROWS)]
     core_seconds = sum(_exact_dot(block.runtime.to_numpy(), block.cores.to_numpy()) for block in blocks)
+    with_gpus = blocks if {"gpus", "shards"} & set(jobs) else []
+    gpu_seconds = sum(round(block.runtime.to_numpy() @ gpus_held(block, cluster_of(jobs))) for block in with_gpus)
     waits = ran.wait.array.dropna().to_numpy(np.int64, copy=True) if "start" in jobs else np.zeros(0, np.int64)
-    wait_seconds = None
-    statistics: list[float | None] = [None] * 4
+    names = ["wait_seconds", "mean_wait_seconds", "median_wait_seconds", "p95_wait_seconds", "mean_bounded_slowdown"]
+    statistics: list[float | None] = [None] * len(names)
     if len(waits):
-        wait_seconds = _exact_dot(waits, np.broadcast_to(1, len(waits)))
+        total = _exact_dot(waits, np.broadcast_to(1, len(waits)))
         slowdown = sum(float(bounded_slowdown(block).sum()) for block in blocks) / len(waits)
-        statistics = [
-            wait_seconds / len(waits),
-            *np.quantile(waits, [0.5, 0.95], overwrite_input=True).tolist(),
-            slowdown,
-        ]
-    names = ["mean_wait_seconds", "median_wait_seconds", "p95_wait_seconds", "mean_bounded_slowdown"]
+        median, tail = np.quantile(waits, [0.5, 0.95], overwrite_input=True).tolist()
+        statistics = [total, total / len(waits), median, tail, slowdown]
     is_measurable = "start" in jobs and len(ran) and metadata.cores
     totals: dict[str, Any] = {
         "source": metadata.source,
@@ -97,10 +95,9 @@ def summarize(jobs: pd.DataFrame) -> dict[str, Any]:
         "first_submit": int(jobs.submit.min()) if len(jobs) else None,
         "last_submit": int(jobs.submit.max()) if len(jobs) else None,
         "core_seconds": core_seconds,
-        "gpu_seconds": sum(map(_gpu_seconds, blocks)) if {"gpus", "shards"} & set(jobs) else 0,
+        "gpu_seconds": gpu_seconds,
         "utilization": _overall_utilization(jobs, blocks) if is_measurable else None,
         "jobs_with_wait": len(waits),
-        "wait_seconds": wait_seconds,
         **dict(zip(names, statistics, strict=True)),
         "partitions": _by_partition(jobs),
         "skipped": dict(metadata.skipped),
@@ -143,14 +140,6 @@ def _by_partition(jobs: pd.DataFrame) -> dict[str, dict[str, Any]]:
         }
         for name, row in partition_usage(jobs).iterrows()
     }
-
-
-def _gpu_seconds(jobs: pd.DataFrame) -> int:
-    """A table made by hand may have fractions of GPUs."""
-    if "shards" in jobs:
-        return round(float(jobs.runtime.to_numpy() @ gpus_held(jobs, cluster_of(jobs))))
-    gpus = pd.to_numeric(jobs.gpus, errors="coerce").to_numpy(float, na_value=0)
-    return round(float(jobs.runtime.to_numpy() @ np.nan_to_num(gpus, posinf=0, neginf=0)))
 
 
 def _exact_dot(left: np.ndarray, right: np.ndarray) -> int:
