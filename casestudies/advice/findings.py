@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from casestudies.advice.what_ifs import Answer
+from casestudies.advice.what_ifs.answers import Answer
 from casestudies.advice.what_ifs.trust import Scored
 from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, memory, side_effects
 from casestudies.base.clock import DAY, MINUTE
@@ -239,10 +239,8 @@ def power(answer: Answer | None, days: float) -> str:
 
 
 def _effect(answer: Answer) -> str:
-    waits = {"before_seconds": answer.before_seconds, "after_seconds": answer.after_seconds}
-    before, after = map(duration, waits.values())
-    share = plain(change(waits | answer.change._asdict()))
-    return f"In the model, the mean wait goes from {before} to {after}: {share}."
+    waits = f"from {duration(answer.before_seconds)} to {duration(answer.after_seconds)}"
+    return f"In the model, the mean wait goes {waits}: {plain(change(vars(answer) | answer.change._asdict()))}."
 
 
 def _losers(answer: Answer) -> str:

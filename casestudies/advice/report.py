@@ -1,4 +1,4 @@
-"""What the report needs beyond a study: findings that rise to the top, sections that may not apply, and names."""
+"""What the report needs beyond a study: sections that may not apply, and names that may be hidden."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,33 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from IPython.display import Markdown, display
-from matplotlib import font_manager
 
-from casestudies.advice.what_ifs import Answer
+from casestudies.advice.what_ifs.answers import Answer
 from casestudies.base.notes import Note, anonymous, is_kind, words
 from casestudies.base.table_text import plain
 from casestudies.errors import InputError
 from casestudies.estimators.conflicts import SLIGHT, conflicts, several_clusters
 from casestudies.estimators.waits import summarize
 from casestudies.metadata import Metadata
-from casestudies.presentation.outputs import say
 from casestudies.simulators.replay_rules import accounts_of
-
-_LONGEST_LABEL = 16
-
-
-class Findings:
-    """A list that stands where it was made, and grows as later cells add to it. Lower ranks come first."""
-
-    def __init__(self) -> None:
-        self._items: list[tuple[int, str]] = []
-        self._place = display(Markdown(""), display_id=True)
-
-    def add(self, text: str, rank: int = 9) -> None:
-        if text and self._place is not None:
-            self._items.append((rank, " ".join(text.split())))
-            self._place.update(Markdown("\n".join(f"- {item}" for _, item in sorted(self._items, key=lambda i: i[0]))))
 
 
 class _Unsupported(InputError):
@@ -72,7 +54,6 @@ class Names:
 
     def __init__(self, jobs: pd.DataFrame, anonymized: pd.DataFrame | None = None) -> None:
         self._hidden: dict[str, dict[str, str]] | None = None
-        self._keys: dict[str, str] = {}
         if anonymized is not None:
             self._hidden = {"user": {}, "account": {}, "partition": {}, "gpu_type": {}}
             pairs = [("account", accounts_of(jobs), accounts_of(anonymized)), ("user", jobs.user, anonymized.user)]
@@ -110,19 +91,3 @@ class Names:
     def bullets(self, notes: Iterable[str]) -> str:
         """The notes as a list in Markdown."""
         return "\n".join(dict.fromkeys(f"- {plain(note)}" for note in self.within_notes(notes)))
-
-    def in_figure(self, names: Iterable[Any]) -> list[str]:
-        """A name that is long, or that the figures' font can't draw, becomes a number that `explain` looks up."""
-        drawable = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
-        return [
-            name
-            if len(name) <= _LONGEST_LABEL and all(ord(char) in drawable for char in name)
-            else self._keys.setdefault(name, f"#{len(self._keys) + 1}")
-            for name in map(str, names)
-        ]
-
-    def explain(self) -> None:
-        """Say what the last figure's numbers stand for."""
-        if self._keys:
-            say(f"*In the figure, {plain('; '.join(f'{key} is {name}' for name, key in self._keys.items()))}.*")
-        self._keys = {}

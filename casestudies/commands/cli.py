@@ -6,8 +6,10 @@ import inspect
 import json
 import signal
 import sys
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -363,9 +365,6 @@ def _with_workers(settings: list[str] | None, workers: str | None) -> list[str]:
 
 
 def _as_text(totals: dict[str, Any]) -> str:
-    import textwrap
-    from datetime import UTC, datetime
-
     from casestudies.base.clock import HOUR, zone
 
     def moment(seconds: int) -> str:

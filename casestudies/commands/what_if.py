@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from casestudies.advice.what_ifs import WhatIfs
+from casestudies.advice.what_ifs.answers import WhatIfs
 from casestudies.advice.what_ifs.scenario import read_scenario
 from casestudies.advice.wording import change, duration, side_effects
 from casestudies.errors import Withheld, printable

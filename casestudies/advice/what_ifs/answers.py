@@ -72,7 +72,6 @@ class WhatIfs:
         self._stated, self._short = scenario_of(jobs), shortages(jobs)
         most_jobs = None if most_jobs is None else require_whole("most_jobs", most_jobs)
         self.score = scored_replay(jobs, self._stated, self._short, most_jobs)
-        self._factors = {by: self.score.factors(by) for by in ("partition", "account")}
         self._model = self.score.model
         self._workers = workers if len(self._model.scored) >= _FEWEST_JOBS_FOR_WORKERS else 1
         self.days = (self._model.last - self._model.first) / DAY
@@ -214,7 +213,7 @@ class WhatIfs:
         row = effects(before, after, pd.Series(np.zeros(len(scored), np.int8)), again).iloc[0]
         notes = list(self._standing_doubts)
         is_trusted, tables, worst = self.score.is_trusted and not notes, [], 1.0
-        for by, factors in self._factors.items():
+        for by, factors in self.score.factors.items():
             table = effects(before, after, scored[by], again).rename_axis(by)
             factors = factors.reindex(table.index)
             moved = table.jobs * (table.after_seconds - table.before_seconds).abs()

@@ -107,9 +107,8 @@ def _joined(site: Scenario, home_name: str, lent: Partition, is_new: bool) -> tu
     ]
     nodes = changed_nodes(cluster, sorted(added), lambda like: replace(like, weight=like.weight + heaviest + 1))
     cluster = replace(cluster, nodes=nodes, partitions=[*partitions, both])
-    return replace(
-        site, cluster=cluster, policy=_treating_alike(site.policy, home.name, ranking.name, both.name)
-    ), both.name
+    policy = _treating_alike(site.policy, home.name, ranking.name, both.name)
+    return replace(site, cluster=cluster, policy=policy), both.name
 
 
 def _treating_alike(policy: Policy, home: str, ranking: str, both: str) -> Policy:

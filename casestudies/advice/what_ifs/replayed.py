@@ -108,12 +108,9 @@ class ReplayedSite:
         totals["added_runtime_seconds"] = 0.0 if site.more_work else float(longer[self._is_scored].mean())
         totals["cancelled_jobs"] = float((runs.status == "preempted").sum())
         totals["lost_core_hours"] = float(runs.cores.to_numpy()[is_lost] @ runs.runtime.to_numpy()[is_lost]) / HOUR
-        if (
-            self.now.cluster
-            and site.cluster
-            and (joined is not site or _has_moved_nodes(self.now.cluster, site.cluster))
-        ):
-            totals["borrowed_core_hours"] = self._borrowed(run.placements(), runs[~is_lost], self.now.cluster) / HOUR
+        before, after = self.now.cluster, site.cluster
+        if before and after and (joined is not site or _has_moved_nodes(before, after)):
+            totals["borrowed_core_hours"] = self._borrowed(run.placements(), runs[~is_lost], before) / HOUR
         return Outcome(total_waits(runs, jobs) + np.bincount(pieces.origin, booting, len(jobs)), totals)
 
     def _sleeps(self, run: Simulation, site: Scenario) -> pd.DataFrame:

@@ -1,11 +1,11 @@
 """On which machine a log is replayed, and how well that replay gives the log's own waits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from casestudies.advice.what_ifs.replayed import Outcome, ReplayedSite
+from casestudies.advice.what_ifs.replayed import ReplayedSite
 from casestudies.advice.what_ifs.scenario import Scenario
 from casestudies.base.clock import MINUTE
 from casestudies.base.notes import Note, words
@@ -21,26 +21,45 @@ _MUCH_OF_THE_WAITING = 0.2
 _THIRDS = ["first", "second", "last"]
 
 
-@dataclass(frozen=True)
 class Scored:
-    """`factor` is how far the model's mean waits are from the record. `table` has them, by `part` of the log."""
+    """The `model`'s `outcome` for the site as it is. `factor` is how far its mean waits are from the record.
 
-    model: ReplayedSite
-    outcome: Outcome  # Of the site as it is.
-    factor: float
-    table: pd.DataFrame
-    description: str
-    notes: list[Note]
-    failure: str
+    `table` has those by `part` of the log, and `factors` has the factor of each partition and each account.
+    """
 
-    @property
-    def is_trusted(self) -> bool:
-        return self.factor <= TRUSTED_FACTOR and not self.failure
+    def __init__(self, jobs: pd.DataFrame, model: ReplayedSite, description: str) -> None:
+        self.model, self.description, self.outcome = model, description, model.outcome(model.now)
+        scored, replayed = model.scored, self.outcome.waits
+        # Of a pending job, the log has only its wait so far.
+        waits = scored.assign(model=np.where(scored.is_pending, np.minimum(replayed, scored.recorded), replayed))
+        if (waits := waits.dropna(subset=["model", "recorded"])).empty:
+            raise InputError("none of the log's jobs can run on the machine as it is described")
+        third = pd.Series(pd.Categorical.from_codes(np.arange(len(waits)) * 3 // len(waits), _THIRDS), waits.index)
+        partition = waits.partition.astype("str").fillna("")
+        parts = {"all": pd.Series("", waits.index), "third": third, "partition": partition}
+        tables = {kind: _mean_waits(waits, by) for kind, by in parts.items()}
+        self.table = pd.concat(tables, names=["kind", "part"]).reset_index()
+        self.factors = {by: _mean_waits(waits, waits[by].astype("str")).factor for by in ("partition", "account")}
+        # Errors of opposite sign, in two partitions or at two times, must not cancel.
+        cells = _mean_waits(waits, [partition, third])
+        self.factor = mean_factor(cells.factor, cells.jobs * (cells.model + cells.recorded + MINUTE))
 
-    def factors(self, by: str) -> pd.Series:
-        """For each partition or account."""
-        waits = _compared(self.model, self.outcome)
-        return _mean_waits(waits, waits[by].astype("str")).factor
+        self.notes = list(model.now.notes)
+        if model.first > span_of(jobs)[0]:
+            template = "To save time, only the last {count:,} jobs are replayed."
+            self.notes.append(Note("last_jobs_only", template, count=len(scored)))
+        elif (jobs.submit < model.first).any():
+            template = "Waiting from before the export's period isn't counted here, so these means are lower."
+            self.notes.append(Note("waiting_before_period", template))
+        if unplaced := int((np.isnan(replayed) & ~scored.is_pending).sum()):
+            template = "{count:,} of the jobs can't run on the machine as it is described, and are left out."
+            self.notes.append(Note("jobs_dont_fit", template, count=unplaced))
+        self.failure = ""
+        if self.factor > FAILED_FACTOR:
+            self.failure = words(f"the model misses the log's own waits by a factor of {self.factor:,.1f}")
+        elif unplaced > len(waits):
+            self.failure = words("most jobs don't fit the machine as described")
+        self.is_trusted = self.factor <= TRUSTED_FACTOR and not self.failure
 
 
 def scored_replay(jobs: pd.DataFrame, now: Scenario, short: pd.DataFrame, most_jobs: int | None) -> Scored:
@@ -65,55 +84,18 @@ def scored_replay(jobs: pd.DataFrame, now: Scenario, short: pd.DataFrame, most_j
 
 def _scored(jobs: pd.DataFrame, now: Scenario, most_jobs: int | None, description: str) -> Scored:
     """Pending jobs are replayed too, unless the model is better without them: then something unknown holds them."""
-    score = _score(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=True), description)
+    score = Scored(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=True), description)
     if score.is_trusted or (pending := still_pending(jobs)) is None:
         return score
-    without = _score(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=False), description)
+    without = Scored(jobs, ReplayedSite(jobs, now, most_jobs, has_backlog=False), description)
     is_most = pending.wait.sum() > without.model.scored.recorded.sum()
     template = "The model can't tell what holds the {count:,} jobs that were still pending, and leaves them out."
-    note = Note("backlog_unexplained" if is_most else "backlog_left_out", template, count=len(pending))
-    return replace(without, notes=[*without.notes, note]) if without.factor < score.factor else score
-
-
-def _score(jobs: pd.DataFrame, model: ReplayedSite, description: str) -> Scored:
-    outcome = model.outcome(model.now)
-    if (waits := _compared(model, outcome)).empty:
-        raise InputError("none of the log's jobs can run on the machine as it is described")
-    third = pd.Series(pd.Categorical.from_codes(np.arange(len(waits)) * 3 // len(waits), _THIRDS), waits.index)
-    partition = waits.partition.astype("str").fillna("")
-    parts = {"all": pd.Series("", waits.index), "third": third, "partition": partition}
-    table = pd.concat({kind: _mean_waits(waits, by) for kind, by in parts.items()}, names=["kind", "part"])
-    # Errors of opposite sign, in two partitions or at two times, must not cancel.
-    cells = _mean_waits(waits, [partition, third])
-    factor = mean_factor(cells.factor, cells.jobs * (cells.model + cells.recorded + MINUTE))
-    notes = list(model.now.notes)
-    unplaced = int((np.isnan(outcome.waits) & ~model.scored.is_pending).sum())
-    if model.first > span_of(jobs)[0]:
-        template = "To save time, only the last {count:,} jobs are replayed."
-        notes.append(Note("last_jobs_only", template, count=len(model.scored)))
-    elif (jobs.submit < model.first).any():
-        template = "Waiting from before the export's period isn't counted here, so these means are lower."
-        notes.append(Note("waiting_before_period", template))
-    if unplaced:
-        template = "{count:,} of the jobs can't run on the machine as it is described, and are left out."
-        notes.append(Note("jobs_dont_fit", template, count=unplaced))
-    failure = ""
-    if factor > FAILED_FACTOR:
-        failure = words(f"the model misses the log's own waits by a factor of {factor:,.1f}")
-    elif unplaced > len(waits):
-        failure = words("most jobs don't fit the machine as described")
-    return Scored(model, outcome, factor, table.reset_index(), description, notes, failure)
+    without.notes.append(Note("backlog_unexplained" if is_most else "backlog_left_out", template, count=len(pending)))
+    return without if without.factor < score.factor else score
 
 
 def mean_factor(factors: pd.Series, weights: pd.Series) -> float:
     return float(np.exp((np.log(factors) * weights).sum() / weights.sum())) if weights.any() else 1.0
-
-
-def _compared(model: ReplayedSite, outcome: Outcome) -> pd.DataFrame:
-    """Of a pending job, the log has only its wait so far."""
-    scored = model.scored
-    waits = np.where(scored.is_pending, np.minimum(outcome.waits, scored.recorded), outcome.waits)
-    return scored.assign(model=waits).dropna(subset=["model", "recorded"])
 
 
 def _mean_waits(waits: pd.DataFrame, by: pd.Series | list[pd.Series]) -> pd.DataFrame:
