@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from casestudies.metadata import Metadata
 from casestudies.simulators import Policy
 from casestudies.sites.trestles.site import TrestlesSite
 
-TURNAROUND = {"median": "median_expansion", "p95": "p95_expansion", "wait": "mean_wait_hours"}
+_TURNAROUND = {"median": "median_expansion", "p95": "p95_expansion", "wait": "mean_wait_hours"}
 _FEWEST_DAYS = 10  # For a share or a median of days to mean anything.
 
 
@@ -32,14 +33,14 @@ def whole_days(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def table_2(site: TrestlesSite, jobs: pd.DataFrame) -> dict[str, float]:
-    """One machine's column of that table. The first week is left out, since the machine starts empty."""
+    """One machine's column of the paper's Table 2. The first week is left out, since the machine starts empty."""
     busy = utilization(jobs, [site.start + WEEK, site.end], count_downtime=True).utilization.item()
     return {"utilization_percent": 100 * busy} | turnaround_summary(jobs[jobs.submit >= site.start + WEEK])
 
 
 def turnaround_numbers(machine: str, column: Mapping[str, float]) -> dict[str, float]:
     """Those of a column of Table 2 that are outcomes."""
-    return {f"{machine.lower()}_{name}": column[measure] for name, measure in TURNAROUND.items()}
+    return {f"{machine.lower()}_{name}": column[measure] for name, measure in _TURNAROUND.items()}
 
 
 def with_shares(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,17 +48,8 @@ def with_shares(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{f"% under {bar}": 100 * table[f"days under {bar}"] / table.days for bar in ("1.5", "2")})
 
 
-def year_numbers(jobs: pd.DataFrame, days: pd.DataFrame) -> dict[str, float]:
-    """Table 1, and the five worst users' share of the outliers."""
-    numbers = {"top_five": outlier_users(jobs).share_percent.head(5).sum(min_count=1)}
-    for band, count, *_, strict, loose in with_shares(utilization_ranges(days)).itertuples(index=False):
-        name = band.removesuffix("%").replace("-", "_")
-        numbers |= {f"days_{name}": count, f"strict_{name}": strict, f"loose_{name}": loose}
-    return numbers
-
-
 def knee_of(days: pd.DataFrame) -> Knee:
-    """The same days always give the same knee."""
+    """`find_knee` on the logarithm of their 95% factors. The same days always give the same knee."""
     return find_knee(days.utilization_percent, np.log10(days.p95_expansion), np.random.default_rng(0))
 
 
@@ -78,11 +70,25 @@ def conclusions(days: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def measure_year(site: TrestlesSite, rng: np.random.Generator) -> dict[str, float]:
-    """The paper's numbers on this machine. Of Ranger and Kraken it has only Table 2."""
+def measure_year(site: TrestlesSite, rng: np.random.Generator, in_full: bool = False) -> dict[str, Any]:
+    """Simulate a year, and give the paper's numbers that are fitted. Of Ranger and Kraken it has only Table 2.
+
+    `in_full` adds the conclusions, the `whole_days` as `days`, `table_2` as `column`, and the users with `outliers`.
+    """
     jobs = site.schedule(site.workload(rng))
-    numbers = turnaround_numbers(site.name, table_2(site, jobs))
-    return numbers | year_numbers(jobs, whole_days(jobs)) if site.name == "Trestles" else numbers
+    column = table_2(site, jobs)
+    numbers = turnaround_numbers(site.name, column)
+    if site.name != "Trestles":
+        return numbers
+    days, outliers = whole_days(jobs), outlier_users(jobs)
+    numbers["top_five"] = outliers.share_percent.head(5).sum(min_count=1)
+    for band, count, *_, strict, loose in with_shares(utilization_ranges(days)).itertuples(index=False):
+        name = band.removesuffix("%").replace("-", "_")
+        numbers |= {f"days_{name}": count, f"strict_{name}": strict, f"loose_{name}": loose}
+    if not in_full:
+        return numbers
+    tables = {"days": days, "column": column, "outliers": outliers}
+    return numbers | conclusions(days) | {"knee.utilization": knee_of(days).at} | tables
 
 
 def measure_years(sites: Sequence[TrestlesSite], rng: np.random.Generator) -> dict[str, float]:
@@ -94,13 +100,13 @@ def system_numbers(columns: Mapping[str, Mapping[str, float]]) -> dict[str, floa
     numbers: dict[str, float] = {}
     for smaller, larger in pairwise(["Trestles", "Ranger", "Kraken"]):
         numbers |= turnaround_numbers(larger, columns[larger])
-        for name, measure in TURNAROUND.items():
+        for name, measure in _TURNAROUND.items():
             numbers[f"system_order.{name}_{larger.lower()}"] = columns[larger][measure] - columns[smaller][measure]
     return numbers
 
 
 def year_at_80(site: TrestlesSite, rng: np.random.Generator) -> dict[str, float]:
-    """The top of the paper's plan, from the first day."""
+    """Turnaround in a year at 80% load, the top of the paper's plan, from the first day."""
     site = site.changed(load=0.8, ramp=[1])
     column = table_2(site, site.schedule(site.workload(rng)))
     return {"raise_allocation.excess": column["median_expansion"] - 1, "raise_allocation.tail": column["p95_expansion"]}
@@ -115,7 +121,7 @@ def waits_in_flood(site: TrestlesSite, jobs: pd.DataFrame, policy: Policy | None
 
 
 def harm_of_flood(site: TrestlesSite, load: float, weeks: int, rng: np.random.Generator) -> dict[str, float]:
-    """The minutes that it adds to the others' mean wait, with the two-job rule and without."""
+    """The minutes that one user's flood of jobs adds to the others' mean wait, with the two-job rule and without."""
     site, harm = site.steady(load, weeks, flood=True), {}
     jobs = site.workload(rng)
     for name, variant in {"with the rule": site, "without": site.changed(jobs_per_user=None)}.items():
