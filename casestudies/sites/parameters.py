@@ -1,7 +1,8 @@
 """Site files: sections of parameters, each marked as published, calibrated, fitted or assumed."""
 
 import re
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import pandas as pd
 from msgspec import Struct
@@ -56,19 +57,24 @@ def site_parameters(study: str) -> pd.DataFrame:
     return table.assign(value=pd.Series([row[2] for row in rows], dtype=object))  # Whole numbers stay whole.
 
 
-def machine_parameters(study: str, machine: str, changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """A machine's name and its values: the section `common`, overridden by its own, overridden by `changes`."""
-    sections = read_site_file(study)
-    common = sections.pop("common", {})
-    if machine not in sections:
-        raise unknown("machine", machine, sections)
-    name = sections[machine].pop("name", machine)
-    values = {key: entry["value"] for key, entry in (common | sections[machine]).items()}
-    return name, with_changes(name, values, changes)
+@dataclass(frozen=True)
+class Site:
+    name: str
+    parameters: dict[str, Any]
 
+    @classmethod
+    def from_file(cls, study: str, machine: str) -> Self:
+        """A machine of data/sites/STUDY.toml. Its own section overrides `common`."""
+        sections = read_site_file(study)
+        common = sections.pop("common", {})
+        if machine not in sections:
+            raise unknown("machine", machine, sections)
+        name = sections[machine].pop("name", machine)
+        return cls(name, {key: entry["value"] for key, entry in (common | sections[machine]).items()})
 
-def with_changes(name: str, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    for key in changes:
-        if key not in values:
-            raise unknown(f"parameter of the {name}:", key, values)
-    return values | changes
+    def changed(self, **changes: Any) -> Self:
+        """The same site, but for these parameters."""
+        for key in changes:
+            if key not in self.parameters:
+                raise unknown(f"parameter of the {self.name}:", key, self.parameters)
+        return replace(self, parameters=self.parameters | changes)

@@ -12,16 +12,16 @@ from casestudies.base.files import sha256, workspace
 from casestudies.errors import InputError
 from casestudies.sites.ensembles.ranges import Guess, changes_for
 from casestudies.sites.nas.eras import MACHINES, measure_machines, observe_eras
-from casestudies.sites.nas.site import NasSite, nas_site
-from casestudies.sites.newcastle.site import newcastle_site
+from casestudies.sites.nas.site import NasSite
+from casestudies.sites.newcastle.site import NewcastleSite
 from casestudies.sites.newcastle.year import measure_pool, observe_pool
-from casestudies.sites.parameters import first_machine, machine_parameters, read_site_file
+from casestudies.sites.parameters import Site, first_machine, read_site_file
 from casestudies.sites.scc.measures import measure_period, observe_weeks
-from casestudies.sites.scc.site import scc_site
-from casestudies.sites.trestles.site import trestles_site
+from casestudies.sites.scc.site import SccSite
+from casestudies.sites.trestles.site import TrestlesSite
 from casestudies.sites.trestles.year import measure_year, measure_years
 from casestudies.sites.wrapping.poster import measure_poster
-from casestudies.sites.wrapping.site import observe_waits, wrapping_site
+from casestudies.sites.wrapping.site import WrappingSite, observe_waits
 
 
 class FitStep(NamedTuple):
@@ -33,7 +33,7 @@ class FitStep(NamedTuple):
 
 
 class Model(NamedTuple):
-    site: Callable[..., Any]  # From a machine's name, if not the first, and changed parameters as keywords.
+    site: Callable[[str, dict[str, Any]], Any]  # From a machine's name and parameters.
     observe: Callable[[Any, np.random.Generator], Mapping[str, float]]  # One run's descriptions and conclusions.
     search: Mapping[str, Any] = {}  # Keywords of `Search`.
     machines: Sequence[str] = ()  # If any, `observe` gets a list of their sites.
@@ -54,13 +54,9 @@ _SCC_DROPPED = [
 ]  # fmt: skip
 
 
-def _nas_site(machine: str = "sp2", **changes: Any) -> NasSite:
-    return nas_site(machine, **changes)
-
-
 MODELS = {
     "nas": Model(
-        _nas_site,
+        NasSite,
         observe_eras,
         _RACE | {"wave_runs": 80, "finalists": 90, "kept_share": 0.8, "narrowest_bar": 0.6},
         MACHINES,
@@ -70,7 +66,7 @@ MODELS = {
         ],
     ),
     "trestles": Model(
-        trestles_site,
+        TrestlesSite,
         measure_year,
         _RACE
         | {"waves": 8, "wave_runs": 80, "finalists": 140, "kept_share": 0.8, "narrowest_bar": 0.324, "members": 24},
@@ -81,21 +77,21 @@ MODELS = {
         ],
     ),
     "scc": Model(
-        scc_site,
+        SccSite,
         observe_weeks,
         _RACE | {"waves": 3, "wave_runs": 50, "finalists": 40, "repeats": 2},
         fit_steps=[FitStep(measure_period, sizes={"generations": 2, "population": 6, "first_step": 0.01})],
         dropped_inputs=_SCC_DROPPED,
     ),
     "newcastle": Model(
-        newcastle_site,
+        NewcastleSite,
         observe_pool,
         _RACE | {"wave_runs": 50, "finalists": 40, "repeats": 2},
         fit_steps=[FitStep(measure_pool, sizes={"generations": 3, "population": 4, "first_step": 0.008})],
         dropped_inputs=["weekly_spread"],
     ),
     "wrapping": Model(
-        wrapping_site,
+        WrappingSite,
         observe_waits,
         _RACE | {"waves": 4, "finalists": 100},
         fit_steps=[
@@ -124,17 +120,14 @@ def _own_model(study: str, path: Path, checksum: str) -> Model:
     names = runpy.run_path(str(path), run_name=f"model_of_{study}")
     if not all(callable(names.get(name)) for name in ("build", "observe")):
         raise InputError(f"{path} must define build(parameters) and observe(site, rng)")
-
-    def site(machine: str | None = None, **changes: Any) -> Any:
-        machine = machine or first_machine(study, read_site_file(study))
-        return names["build"](machine_parameters(study, machine, changes)[1])
-
-    return Model(site, names["observe"], names.get("SEARCH", {}), fit_steps=[FitStep(names["observe"])])
+    build, observe = names["build"], names["observe"]
+    return Model(lambda _, parameters: build(parameters), observe, names.get("SEARCH", {}), (), [FitStep(observe)])
 
 
 def site_for(study: str, guess: Guess, machine: str | None = None) -> Any:
-    site, changes = model_of(study).site, changes_for(study, guess, machine)
-    return site(machine, **changes) if machine else site(**changes)
+    machine = machine or first_machine(study, read_site_file(study))
+    site = Site.from_file(study, machine).changed(**changes_for(study, guess, machine))
+    return model_of(study).site(site.name, site.parameters)
 
 
 def run_guess(

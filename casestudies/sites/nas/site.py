@@ -1,6 +1,6 @@
 """The five machines of Jones and Nitzberg's history of NAS, and one model of their users."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
@@ -25,7 +25,7 @@ from casestudies.simulators import (
 )
 from casestudies.simulators.batch.machine import Placement
 from casestudies.sites.outages import draw_outages
-from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.sites.parameters import Site
 from casestudies.workloads import JobClass, waiting_users
 
 # In the order in which they can follow one another. An era keeps what the earlier ones changed.
@@ -41,15 +41,11 @@ _MIX_CORES, _SMALL_CORES, _LONGEST_SECONDS = 128, 16, 2 * DAY
 
 def nas_site(machine: str, **changes: Any) -> "NasSite":
     """One of ipsc, cm5, paragon, sp2 and origin. Keywords replace parameters of data/sites/nas.toml."""
-    return NasSite(*machine_parameters("nas", machine, changes))
+    return NasSite.from_file("nas", machine).changed(**changes)
 
 
-@dataclass(frozen=True)
-class NasSite:
+class NasSite(Site):
     """One of NAS's machines, with its users and the schedulers of its eras. Make it with `nas_site`."""
-
-    name: str
-    parameters: dict[str, Any]
 
     @property
     def eras(self) -> dict[str, int]:
@@ -69,9 +65,6 @@ class NasSite:
         """The keywords of `draw_outages`."""
         names = ["crashes_per_week", "crash_seconds", "maintenance_every_weeks", "maintenance_seconds"]
         return {name: self.parameters[name] for name in names}
-
-    def changed(self, **changes: Any) -> "NasSite":
-        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
 
     def steady(self, era: str, weeks: int) -> "NasSite":
         """The machine as it was in one era, for `weeks`, with the same users from the first day to the last."""

@@ -1,6 +1,6 @@
 """Newcastle University's HTCondor pool of student computers in 2010."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from casestudies.base.clock import HOUR, MINUTE, local_times, unix_seconds
 from casestudies.errors import InputError, require_positive, require_share, require_whole, unknown
 from casestudies.simulators.desktop import P1, P2, P3, P4, RB1, RB2, RB3, RB4, U1, U2, U3, U4, DesktopPool
-from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.sites.parameters import Site
 from casestudies.workloads.campus import HtcMix, class_visits, draw_times, take_seats
 
 _WATTS = ["active_watts", "idle_watts", "sleep_watts"]
@@ -20,15 +20,12 @@ _POSITIVE = ["session_minutes", "seat_preference", "batch_jobs", "runtime_minute
 
 def newcastle_site(**changes: Any) -> "NewcastleSite":
     """Keywords replace parameters of data/sites/newcastle.toml. `logins` and `jobs` stay yearly for any `days`."""
-    return NewcastleSite(*machine_parameters("newcastle", "newcastle", changes))
+    return NewcastleSite.from_file("newcastle", "newcastle").changed(**changes)
 
 
 @dataclass(frozen=True)
-class NewcastleSite:
+class NewcastleSite(Site):
     """Newcastle's desktop pool, with its logins and jobs. Make it with `newcastle_site`."""
-
-    name: str
-    parameters: dict[str, Any]
 
     def __post_init__(self) -> None:
         p = self.parameters
@@ -44,9 +41,6 @@ class NewcastleSite:
         sizes = [size for _, _, sizes in p["locations"] for size in sizes]
         if (sum(sizes), len(sizes)) != (p["computers"], p["clusters"]):
             raise InputError(f"locations has {sum(sizes)} computers in {len(sizes)} clusters; set those two to match")
-
-    def changed(self, **changes: Any) -> "NewcastleSite":
-        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
 
     def around_summer_term(self, days: int) -> "NewcastleSite":
         """So many days with that term in their middle. With 84, term days are as common as in the whole year."""

@@ -1,7 +1,7 @@
 """Boston University's Shared Computing Cluster: its nodes, who owns them, what its users submit, and its rules."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from itertools import product
 from typing import Any
@@ -15,7 +15,7 @@ from casestudies.jobs.schema import ENVIRONMENTS
 from casestudies.jobs.table import Integers, job_table
 from casestudies.metadata import Metadata
 from casestudies.simulators.buy_in import Node, Queues, ShareTree, simulate_nodes
-from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.sites.parameters import Site
 from casestudies.workloads.arrays import ArrayLaw
 
 _PUBLIC_SEQUENCE = {"public": 1, "less loaded": 2, "shared": 3}  # Against the shared queues' 2.
@@ -25,15 +25,11 @@ _HEAVY_HOURS = 0.25  # Arrays whose tasks take this long on average hold nearly 
 
 def scc_site(**changes: Any) -> "SccSite":
     """Keywords replace parameters of data/sites/scc.toml."""
-    return SccSite(*machine_parameters("scc", "scc", changes))
+    return SccSite.from_file("scc", "scc").changed(**changes)
 
 
-@dataclass(frozen=True)
-class SccSite:
+class SccSite(Site):
     """Boston University's shared and buy-in nodes, and their users. Make it with `scc_site`."""
-
-    name: str
-    parameters: dict[str, Any]
 
     @property
     def start(self) -> int:
@@ -43,9 +39,6 @@ class SccSite:
     def end(self) -> int:
         p = self.parameters
         return unix_seconds(p["first_day"] + timedelta(days=require_whole("days", p["days"])), p["timezone"])
-
-    def changed(self, **changes: Any) -> "SccSite":
-        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
 
     def steady(self, weeks: int) -> "SccSite":
         """A shorter period, with the buy-in side at its mean size throughout."""

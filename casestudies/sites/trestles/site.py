@@ -1,6 +1,5 @@
 """Trestles, and Ranger and Kraken as Moore et al. compare them with it."""
 
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -23,7 +22,7 @@ from casestudies.simulators import (
     StandingReservation,
     simulate,
 )
-from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.sites.parameters import Site
 from casestudies.workloads.batches import BatchMix, rounded_request, size_shares
 
 _FIRST = 1e9  # A priority that no waiting gains.
@@ -32,15 +31,11 @@ _WEEK_SCORES = np.array([-1.36, -0.38, 0.38, 1.36])  # The normal law's quartile
 
 def trestles_site(machine: str = "trestles", **changes: Any) -> "TrestlesSite":
     """One of trestles, ranger and kraken. Keywords replace parameters of data/sites/trestles.toml."""
-    return TrestlesSite(*machine_parameters("trestles", machine, changes))
+    return TrestlesSite.from_file("trestles", machine).changed(**changes)
 
 
-@dataclass(frozen=True)
-class TrestlesSite:
+class TrestlesSite(Site):
     """Trestles or a machine that its paper compares it with, and its users. Make it with `trestles_site`."""
-
-    name: str
-    parameters: dict[str, Any]
 
     @property
     def start(self) -> int:
@@ -55,10 +50,6 @@ class TrestlesSite:
         first = round(self.parameters["flood_from_share"] * self.parameters["days"])
         return self._day(first), min(self._day(first + self.parameters["flood_days"]), self.end)
 
-    def changed(self, **changes: Any) -> "TrestlesSite":
-        """The same site, but for these parameters."""
-        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
-
     def steady(self, load: float, weeks: int, flood: bool = False) -> "TrestlesSite":
         """`weeks` at one mean load, without the ramp, outages or odd users. A flood begins a third of the way in."""
         changes = {
@@ -72,6 +63,7 @@ class TrestlesSite:
         return self.changed(**changes)
 
     def policy(self) -> Policy:
+        """Its scheduler, priority and limits."""
         p = self.parameters
         limits = Limits(
             max_job_cores=int(self._scaled(p["max_job_cores"])),

@@ -1,6 +1,5 @@
 """The scheduler, the workflows and the generated queues of the wrapping study."""
 
-from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -13,22 +12,18 @@ from casestudies.estimators import utilization
 from casestudies.jobs.table import job_table
 from casestudies.simulators import Account, Cluster, Multifactor, Nodes, Partition, Policy, SlurmLoops, User, simulate
 from casestudies.simulators.trials import Trials
-from casestudies.sites.parameters import machine_parameters, with_changes
+from casestudies.sites.parameters import Site
 from casestudies.workloads.batches import BatchMix
 from casestudies.workloads.workflows import Workflow
 
 
 def wrapping_site(machine: str = "curie", **changes: Any) -> "WrappingSite":
     """One of curie, lumi and replay. Keywords replace parameters of data/sites/wrapping.toml."""
-    return WrappingSite(*machine_parameters("wrapping", machine, changes))
+    return WrappingSite.from_file("wrapping", machine).changed(**changes)
 
 
-@dataclass(frozen=True)
-class WrappingSite:
+class WrappingSite(Site):
     """A Slurm cluster, its other users' jobs, and the poster's workflows. Make it with `wrapping_site`."""
-
-    name: str
-    parameters: dict[str, Any]
 
     @property
     def cores(self) -> int:
@@ -40,10 +35,8 @@ class WrappingSite:
         nodes = Nodes(f"n[1-{require_whole('nodes', self.parameters['nodes'])}]", self.parameters["cores_per_node"])
         return Cluster([nodes], [Partition("all", exclusive=True)])
 
-    def changed(self, **changes: Any) -> "WrappingSite":
-        return replace(self, parameters=with_changes(self.name, self.parameters, changes))
-
     def policy(self, associations: list[Account | User] | None = None, **scheduler_parameters: int) -> Policy:
+        """Its Slurm. Keywords are those of `SlurmLoops`."""
         p = self.parameters
         names = [name for name in p if name.startswith("Priority") or name in ("size_formula", "cores_per_node")]
         priority = Multifactor(**{name: p[name] for name in names}, associations=associations or ())
@@ -64,6 +57,7 @@ class WrappingSite:
         )
 
     def schedule(self, jobs: pd.DataFrame, policy: Policy | None = None) -> pd.DataFrame:
+        """Simulate the jobs on its nodes."""
         return simulate(jobs, policy or self.policy(), machine=self.cluster)
 
     def trials(self, jobs: pd.DataFrame, policy: Policy | None = None) -> Trials:
