@@ -12,11 +12,13 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 from helpers import ROOT
 
 import casestudies
+from casestudies.commands.runner import STUDIES
 from casestudies.presentation.claims import totals
 
 LAYERS = [
@@ -216,6 +218,63 @@ def test_a_read_only_install_uses_what_its_owner_compiled(tmp_path):
 def test_the_reference_is_up_to_date():
     tool = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))
     assert tool["PAGE"].read_text("utf-8") == tool["reference"](), "run: python tools/write_reference.py"
+
+
+def listed_in_the_reference():
+    """The full path of each module, name and member."""
+    for line in runpy.run_path(str(ROOT / "tools" / "write_reference.py"))["reference"]().splitlines():
+        if line.startswith("## "):
+            yield (module := (owner := line[3:]))
+        elif line.startswith("### "):
+            yield (owner := f"{module}.{line[4:]}")
+        elif member := re.match(r"- `(\w+)", line):
+            yield f"{owner}.{member[1]}"
+
+
+def names_used(source):
+    """The full path of what the code imports from the package, and of each attribute that it takes from that."""
+    nodes, imported = list(ast.walk(ast.parse(source))), {}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    paths = set(imported.values())
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and (owner := imported.get(ast.unparse(node.value))):
+            paths.add(f"{owner}.{node.attr}")
+    return {path for path in paths if path.partition(".")[0] == "casestudies"}
+
+
+def names_used_by(lecture):
+    cells = nbformat.read(ROOT / "notebooks" / f"{lecture}.ipynb", 4).cells
+    return names_used("\n".join(cell.source for cell in cells if cell.cell_type == "code"))
+
+
+LECTURES = ["primer", "project", *STUDIES]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from casestudies.base.clock import zone",
+        "from casestudies.base import clock as c\ndef f(): c.zone('UTC')",
+        "import casestudies.base.clock\ncasestudies.base.clock.zone",
+    ],
+)
+def test_every_way_to_reach_a_name_is_seen(source):
+    assert names_used(source) - set(listed_in_the_reference()) == {"casestudies.base.clock.zone"}
+
+
+@pytest.mark.parametrize("lecture", LECTURES)
+def test_a_lecture_uses_only_what_the_reference_lists(lecture):
+    assert names_used_by(lecture) - set(listed_in_the_reference()) == set()
+
+
+def test_the_reference_promises_no_more_for_the_lectures_than_they_use():
+    modules = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))["FOR_LECTURES"]
+    promised = {f"casestudies{module}.{name}" for module, names in modules.items() for name in names.split()}
+    assert promised.difference(*map(names_used_by, LECTURES)) == set()
 
 
 def test_the_readme_has_the_claims_totals():

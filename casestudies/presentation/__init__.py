@@ -1,4 +1,4 @@
-"""What a study notebook needs to show and save its results. Drawing is in the submodule `plots`."""
+"""What a study notebook needs to show and save its results. Drawing is in the submodules `plots` and `fit_plots`."""
 
 from casestudies.base.table_text import plain
 from casestudies.presentation.outputs import Outputs, finding, say, show_figure

@@ -39,8 +39,10 @@ def diagnostics(fits: Mapping[str, Fits], width_inches: float | None = None) -> 
 
 
 def skewness_kurtosis(fits: Mapping[str, Fits]) -> tuple[Figure, pd.DataFrame]:
-    """Cullen and Frey's plot, with each quantity's resamples as a cloud. Kurtosis is divided by its least possible
-    value, or all the heavy-tailed laws would lie on one line."""
+    """Cullen and Frey's plot, with each quantity's resamples as a cloud.
+
+    Kurtosis is divided by its least possible value, or all the heavy-tailed laws would lie on one line.
+    """
     figure, ax = plt.subplots(figsize=(7, 3.8))
     shapes = {quantity: fit.shapes() for quantity, fit in fits.items()}
     curves: dict[str, list[Any]] = {

@@ -124,6 +124,7 @@ class Outputs:
         display(Image(path.read_bytes(), alt=title))
 
     def table(self, name: str, table: pd.DataFrame, show: bool = True) -> None:
+        """Save NAME.csv, and any further formats."""
         write_csv(_rounded(table), self.path(f"{name}.csv"))
         for suffix in self._formats:
             write_text(self.path(f"{name}.{suffix}"), _TEXT_FORMATS[suffix](table))
@@ -132,6 +133,7 @@ class Outputs:
 
     @staticmethod
     def show(table: pd.DataFrame) -> None:
+        """Show a table, and save nothing."""
         say(markdown_table(table))
 
     def credits(self, *logs: _HasDonors) -> None:

@@ -65,6 +65,7 @@ class _PlainLogScale(LogScale):
 
 
 def use_style() -> None:
+    """Give all later figures the project's look."""
     register_scale(_PlainLogScale)
     sns.set_theme(
         style="whitegrid",

@@ -66,7 +66,7 @@ class Scorecard:
     def add(
         self, check: str, ours: float | Interval, evidence: str, note: str = "", stored: bool = False, log: str = ""
     ) -> None:
-        """Judge an estimate. A bare number is exact. The same check, evidence, `log` and note again replace the row."""
+        """Judge an exact number, or (value, low, high). The same check, evidence, `log` and note replace the row."""
         test = self._check(check)
         if evidence not in EVIDENCE:
             raise unknown("evidence", evidence, EVIDENCE)

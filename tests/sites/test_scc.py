@@ -12,9 +12,15 @@ from casestudies.base.clock import DAY
 from casestudies.metadata import Metadata
 from casestudies.sites import Reconstruction, scc_site
 from casestudies.sites.published import read_published
-from casestudies.sites.scc.laws import fit_laws, law_numbers
-from casestudies.sites.scc.lending import backlog_days, three_ways
-from casestudies.sites.scc.measures import claim_numbers, counted, measure_period
+from casestudies.sites.scc.measures import (
+    backlog_days,
+    claim_numbers,
+    counted,
+    fit_laws,
+    law_numbers,
+    measure_period,
+    three_ways,
+)
 from casestudies.workloads.arrays import ArrayLaw
 
 SMALL = {"jobs_per_day": 3000}

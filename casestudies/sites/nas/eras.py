@@ -38,6 +38,7 @@ def percent_busy(schedule: pd.DataFrame) -> float:
 
 
 def era_levels(site: NasSite, eras: Iterable[str], weeks: int, rng: np.random.Generator) -> list[float]:
+    """The `percent_busy` of each of the `era_schedules`."""
     return [percent_busy(schedule) for _, schedule in era_schedules(site, eras, weeks, rng)]
 
 
@@ -84,7 +85,7 @@ def history_numbers(site: NasSite, history: pd.DataFrame) -> dict[str, float]:
 
 
 def timesharing_gain(cm5: NasSite, weeks: int, rng: np.random.Generator) -> dict[str, float]:
-    """On the same users. In its history they change too, which would be mistaken for a gain."""
+    """Points of utilization, on the same users. In its history they change too, which would be mistaken for a gain."""
     alone, shared = era_levels(cm5, cm5.eras, weeks, rng)
     return {"cm5_timesharing": shared - alone}
 
@@ -123,7 +124,7 @@ def observe_eras(sites: Sequence[NasSite], rng: np.random.Generator, weeks: int 
 
 
 def narrowing_gain(origin: NasSite, weeks: int, rng: np.random.Generator) -> dict[str, float]:
-    """From giving each job of over half the machine half the processors, for twice as long."""
+    """Points of utilization from giving each job of over half the machine half the processors, for twice as long."""
     site = origin.steady("dynamic backfilling", weeks)
     jobs = site.workload(copy.deepcopy(rng))
     limits = site.parameters["cores"], site.parameters["cores"] // 2

@@ -27,7 +27,7 @@ def run_named(site: NewcastleSite, pool: DesktopPool, names: str, seed: int) -> 
 
 
 def combinations(site: NewcastleSite, pool: DesktopPool, seed: int, *names: list[str]) -> pd.DataFrame:
-    """A summary for each `power`, `seat` and `reboot` among three lists of names."""
+    """A run's summary for each `power`, `seat` and `reboot` among three lists of names."""
     summaries = [run_named(site, pool, " ".join(case), seed).summary() for case in product(*names)]
     return pd.DataFrame(summaries, pd.MultiIndex.from_product(names, names=PARTS))
 

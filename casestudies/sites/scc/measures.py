@@ -1,14 +1,27 @@
-"""The numbers that Liao et al. took from the SCC's log, taken from a schedule."""
+"""The numbers that Liao et al. took from the SCC's log, taken from a schedule, and an experiment on lending."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from casestudies.base.clock import HOUR
+from casestudies.base.clock import DAY, HOUR
 from casestudies.estimators.arrivals import hourly_arrivals, period
+from casestudies.estimators.fits import Fits, TooFewValues, fit_quantity
 from casestudies.estimators.queue_classes import class_usage, class_utilization, job_kinds, user_waits
 from casestudies.jobs.schema import QUEUE_CLASSES
+from casestudies.metadata import Metadata
+from casestudies.simulators.buy_in import Node
 from casestudies.sites.scc.site import SccSite
 
+LAWS = {  # Equations 4 to 7: each quantity's claim, and the paper's family.
+    "hourly-interarrival": ("interarrival_law", "lognormal"),
+    "demand": ("demand_law", "weibull"),
+    "runtime": ("runtime_law", "lognormal"),
+    "wait": ("wait_law", "weibull"),
+}
 _SEARCH_WEEKS = 4
 
 
@@ -69,12 +82,85 @@ def claim_numbers(schedule: pd.DataFrame, usage: pd.DataFrame | None = None) -> 
     }
 
 
+def fit_laws(jobs: pd.DataFrame, resamples: int = 0) -> dict[str, Fits]:
+    """Every family's fit to each quantity of the paper's equations 4 to 7, if the jobs have it."""
+    fits = {}
+    for quantity in LAWS:
+        with suppress(TooFewValues):  # Some logs have no waits, or no requests.
+            fits[quantity] = fit_quantity(jobs, quantity, resamples=resamples)
+    return fits
+
+
+def law_numbers(fits: dict[str, Fits]) -> dict[str, float]:
+    """From `fit_laws`: the lead of the paper's family over the others, and its parameters."""
+    found = {}
+    for quantity, fit in fits.items():
+        claim, family = LAWS[quantity]
+        for name, value in {"family": fit.lead(family), **fit.parameters(family)}.items():
+            name, number = ("median", np.exp(value.mean)) if name == "mu" else (name, value.mean)
+            found[f"{claim}.{name}"] = number
+    return found
+
+
 def measure_period(site: SccSite, rng: np.random.Generator) -> dict[str, float]:
     return claim_numbers(site.schedule(*site.draw(rng)))
 
 
 def observe_weeks(site: SccSite, rng: np.random.Generator) -> dict[str, float]:
     return claim_numbers(site.schedule(*site.steady(_SEARCH_WEEKS).draw(rng, surrounded=True)))
+
+
+def outcome(schedule: pd.DataFrame, buyers: Collection[str] = ()) -> dict[str, float]:
+    """Utilization in percent, and mean waits in hours. Those by kind of job are the buyers'."""
+    totals, jobs = class_usage(schedule).sum(), counted(schedule)
+    used, hours = class_utilization(totals), jobs.wait.astype(float) / HOUR
+    is_owner, is_buyer = jobs.group.str.startswith("owner"), jobs.group.isin(buyers)
+    return {
+        **used,
+        "buy-in nodes": used["buy-in"] + used["public"],
+        "all work": 100 * totals[used.index].sum() / totals["buy-in capacity"],
+        "owners' wait": hours[is_owner].mean(),
+        "others' wait": hours[~is_owner].mean(),
+        **{kind: hours[is_buyer & rows].mean() for kind, rows in job_kinds(jobs).items()},
+    }
+
+
+def backlog_days(schedule: pd.DataFrame) -> pd.Series:
+    """The work that waits as each `day` begins, in days of all shared cores."""
+    (first, last), shared_cores = period(schedule), Metadata(schedule).capacity["shared"][-1][1]
+    submit, start = schedule.submit.to_numpy(), schedule.start.to_numpy(np.int64)
+    work = (schedule.cores * schedule.runtime).to_numpy() / (shared_cores * DAY)
+    moments = np.linspace(first, last, round((last - first) / DAY) + 1)
+    return pd.Series([work[(submit <= now) & (start > now)].sum() for now in moments]).rename_axis("day")
+
+
+def buyers_among(jobs: pd.DataFrame) -> list[str]:
+    """Of the projects without nodes, the three busiest, and the three others with most MPI work."""
+    work = (jobs.cores * jobs.runtime).groupby([jobs.group, jobs.environment]).sum().unstack()
+    work = work.filter(like="other", axis=0)
+    busiest = work.sum(axis=1).nlargest(3).index
+    return [*busiest, *work.MPI.drop(busiest).nlargest(3).index]
+
+
+def three_ways(site: SccSite, weeks: int, rng: np.random.Generator) -> dict[str, Any]:
+    """Utilization and waits with public queues `on`, `off`, and once six projects have `bought` eight nodes each."""
+    jobs, nodes = site.steady(weeks).draw(rng, surrounded=True)
+    buyers = buyers_among(jobs)
+    schedules = {"on": site.schedule(jobs, nodes), "off": site.schedule(jobs, nodes, public_limit_seconds=None)}
+    backlog = pd.DataFrame({name: backlog_days(schedule) for name, schedule in schedules.items()})
+    on, off = (outcome(schedule, buyers) for schedule in schedules.values())
+    bought = outcome(site.schedule(jobs, nodes + [Node(16, name) for name in buyers for _ in range(8)]), buyers)
+    return {
+        "on": on,
+        "off": off,
+        "bought": bought,
+        "backlog": backlog,
+        "public_gain.caused": on["buy-in nodes"] - off["buy-in nodes"],
+        "public_gain.machine": on["all work"] - off["all work"],
+        "relieves_shared.waits": off["others' wait"] / on["others' wait"],
+        "relieves_shared.backlog": (backlog.off - backlog.on).iloc[-1],
+        "buy_in_for_mpi.saving": on["MPI"] - bought["MPI"],
+    }
 
 
 def _mean(values: np.ndarray) -> float:

@@ -74,7 +74,7 @@ def savings(
 def poster_trials(
     site: WrappingSite, jobs: pd.DataFrame, moments: Iterable[int], fair_shares: Sequence[FairShare] = SHARES
 ) -> pd.DataFrame:
-    """The `savings` of both workflows, and of the horizontal one if there is `no backfilling` from then on."""
+    """What wrapping saves both workflows, and the horizontal one if there is `no backfilling` from then on."""
     trials, rows = site.trials(jobs), []
     both = {kind: (site.workflow(*shape), kind) for kind, shape in SHAPES.items()}
     for moment in moments:
@@ -130,6 +130,7 @@ def probe_waits(
 
 
 def cost_of_worst_share(waits: pd.DataFrame) -> float:
+    """From `probe_waits`: the mean wait at the worst fair share, less that at the best."""
     means = waits.groupby("fair_share").wait.mean()
     return means["worst"] - means["best"]
 
