@@ -5,7 +5,6 @@ which a public queue may reopen are made.
 """
 
 from casestudies.jobs.table import Integers
-from casestudies.simulators.buy_in.holds import meet_condition, release_followers
 from casestudies.simulators.buy_in.nodes import (
     add_node,
     choose_queue,
@@ -22,32 +21,30 @@ from casestudies.simulators.compiling import NEVER, NONE, inlined, kernel
 from casestudies.simulators.sorted_list import drop_smallest, insert, smallest_job, smallest_key
 
 
-def advance(s: DispatchState, rounds: int) -> bool:
-    """Make up to so many rounds, and say whether every job has started."""
+def advance(s: DispatchState, rounds: int) -> None:
+    """Make up to so many rounds. It stops sooner if every job has started, or if Python must lengthen the calendar."""
     v = s.variables
     for _ in range(rounds):
-        if v["started"] == len(s.submit):
-            return True
-        if v["next_phase"] == len(s.phases) > 0:
-            return False  # For Python to lengthen the calendar.
-        arrival = min(_next_submit(s), smallest_key(s.released))
-        now = min(arrival, smallest_key(s.ends), _next_purchase(s), _next_phase(s), v["wake"])
+        if v["started"] == len(s.start) or v["next_phase"] == len(s.phases) - 1 > 0:
+            return
+        arrival = min(s.submit[v["next_arrival"]], smallest_key(s.released))
+        now = min(arrival, smallest_key(s.ends), s.purchase_times[v["next_node"]], s.phases[v["next_phase"]], v["wake"])
         v["now"], v["wake"] = now, NEVER
         advance_usage(s)
-        while _next_phase(s) == now:
+        while s.phases[v["next_phase"]] == now:
             is_dusk = v["next_phase"] % 2 == 0
             v["user_slots"] = v["off_peak_user_slots"] if is_dusk else v["peak_user_slots"]
             v["charge"] = v["off_peak_charge"] if is_dusk else 1.0
             v["next_phase"] += 1
-        while _next_purchase(s) == now:
+        while s.purchase_times[v["next_node"]] == now:
             add_node(s, s.purchases[v["next_node"]])
             v["next_node"] += 1
         while smallest_key(s.ends) == now:
             _complete(s, smallest_job(s.ends))
             drop_smallest(s.ends)
-        while _next_submit(s) == now:
+        while s.submit[v["next_arrival"]] == now:
             if len(s.holds):
-                meet_condition(s, v["next_arrival"])
+                _meet_condition(s, v["next_arrival"])
             else:
                 _admit(s, v["next_arrival"])
             v["next_arrival"] += 1
@@ -58,25 +55,15 @@ def advance(s: DispatchState, rounds: int) -> bool:
             _round(s)
         if v["active_lines"] and v["to_review"]:
             v["wake"] = (now // v["round_seconds"] + 1) * v["round_seconds"]
-    return False
 
 
-@inlined
-def _next_submit(s: DispatchState) -> int:
-    job = s.variables["next_arrival"]
-    return s.submit[job] if job < len(s.submit) else NEVER
-
-
-@inlined
-def _next_purchase(s: DispatchState) -> int:
-    position = s.variables["next_node"]
-    return s.nodes[s.purchases[position]]["since"] if position < len(s.purchases) else NEVER
-
-
-@inlined
-def _next_phase(s: DispatchState) -> int:
-    position = s.variables["next_phase"]
-    return s.phases[position] if position < len(s.phases) else NEVER
+@kernel
+def _meet_condition(s: DispatchState, job: int) -> None:
+    """Its submit time has come, or a job that it waits for has ended."""
+    hold = s.holds[job]
+    hold["unmet"] -= 1
+    if hold["unmet"] == 0:
+        insert(s.released, max(hold["submit"], hold["eligible"], s.variables["now"]), job)
 
 
 @inlined
@@ -99,7 +86,11 @@ def _complete(s: DispatchState, job: int) -> None:
     vacate(s, s.line_of[job], s.queue_class[job], s.first_node[job])
     _account_for(s, job, -1)
     if len(s.holds):
-        release_followers(s, job)
+        for position in range(s.first_follower[job], s.first_follower[job + 1]):
+            hold = s.holds[s.followers[position]]
+            if hold["think_time"] != NONE:
+                hold["submit"] = max(hold["submit"], s.variables["now"] + hold["think_time"])
+            _meet_condition(s, s.followers[position])
 
 
 @inlined

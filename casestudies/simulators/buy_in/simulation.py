@@ -13,12 +13,12 @@ from casestudies.jobs.table import Integers, flags, parallel_environments, real_
 from casestudies.metadata import Metadata
 from casestudies.simulators.buy_in.cluster import Node, Queues
 from casestudies.simulators.buy_in.dispatcher import advance
-from casestudies.simulators.buy_in.holds import hold_arrays
 from casestudies.simulators.buy_in.nodes import NODE_BITS
 from casestudies.simulators.buy_in.share_tree import ShareTree
-from casestudies.simulators.buy_in.state import ACCOUNT, LINE, MPI, NODE, POOL, VARIABLES, DispatchState
+from casestudies.simulators.buy_in.state import ACCOUNT, HOLD, LINE, MPI, NODE, POOL, VARIABLES, DispatchState
 from casestudies.simulators.compiling import NEVER, NONE, Bound, callable_on
 from casestudies.simulators.replay_rules import (
+    Links,
     accounts_of,
     count_requests,
     distinct_rows,
@@ -71,7 +71,7 @@ def dispatch(
     has_off_peak = queues.off_peak_user_slots is not None or queues.off_peak_charge != 1
     with progress_bar(len(rows), progress) as bar:
         while variables["started"] < len(rows):
-            if has_off_peak and variables["next_phase"] == len(state.phases):
+            if has_off_peak and variables["next_phase"] == len(state.phases) - 1:
                 state = _with_more_phases(state, queues, Metadata(jobs).timezone)
                 bound = Bound(state)
             callable_on(advance, bound)(_ROUNDS_PER_CALL)
@@ -81,9 +81,9 @@ def dispatch(
 
 def _with_more_phases(state: DispatchState, queues: Queues, timezone: str | None) -> DispatchState:
     # The first calendar begins early, so that the first job finds the right phase in force.
-    first = int(state.phases[-1]) if len(state.phases) else int(state.submit[0]) - 2 * WEEK
+    first = int(state.phases[-2]) if len(state.phases) > 1 else int(state.submit[0]) - 2 * WEEK
     state.variables["next_phase"] = 0
-    return state._replace(phases=np.array(queues.peak_hours.changes(first, first + 12 * WEEK, timezone), np.int64))
+    return state._replace(phases=np.append(queues.peak_hours.changes(first, first + 12 * WEEK, timezone), NEVER))
 
 
 def dispatched_jobs(
@@ -147,13 +147,13 @@ def _take_in(
     rows = rows[np.argsort(submit[rows], kind="stable")]
     state = DispatchState(
         variables=_variables(queues, priority),
-        submit=submit[rows],
+        submit=np.append(submit[rows], NEVER),
         runtime=whole_numbers(jobs, "runtime")[rows],
         line_of=line_of[rows],
         **{name: np.zeros(len(rows), np.int64) for name in ("next_in_line", "start", "first_node")},
         queue_class=np.zeros(len(rows), np.int8),
         ends=new_list(min(len(rows), int(node_records["slots"].sum()))),
-        **hold_arrays(jobs, rows),
+        **_hold_arrays(jobs, rows),
         lines=lines,
         **{name: np.zeros(len(lines), np.int64) for name in ("active", "candidates")},
         accounts=accounts,
@@ -166,9 +166,24 @@ def _take_in(
         free=np.zeros((2, len(nodes)), np.int64),
         load_rank=np.zeros(len(nodes), np.int64),
         purchases=np.argsort(node_records["since"], kind="stable"),
-        phases=np.zeros(0, np.int64),
+        purchase_times=np.append(np.sort(node_records["since"]), NEVER),
+        phases=np.array([NEVER]),
     )
     return state, rows, node_order
+
+
+def _hold_arrays(jobs: pd.DataFrame, rows: Integers) -> dict[str, np.ndarray]:
+    """The state's arrays for these rows of the table, in this order. They are empty if no job names another."""
+    if not has_links(jobs):
+        nothing = np.zeros(0, np.int64)
+        return {"holds": np.zeros(0, HOLD), "followers": nothing, "first_follower": nothing, "released": new_list(0)}
+    links = Links.of(jobs).among(np.isin(np.arange(len(jobs)), rows))
+    position = np.argsort(rows)  # In the state, of each kept row.
+    followers, first_follower = links.followers(position)
+    holds = np.zeros(len(rows), HOLD)
+    holds["submit"], holds["eligible"] = whole_numbers(jobs, "submit")[rows], eligible_times(jobs)[rows]
+    holds["unmet"], holds["think_time"][position] = 1 + np.bincount(followers, minlength=len(rows)), links.think_time
+    return {"holds": holds, "followers": followers, "first_follower": first_follower, "released": new_list(len(rows))}
 
 
 def _codes(labels: pd.Series) -> tuple[Integers, pd.Index]:

@@ -35,6 +35,8 @@ VARIABLES = record(
 
 
 class DispatchState(NamedTuple):
+    """`submit`, `purchase_times` and `phases` end with NEVER, so that each always has a next time."""
+
     variables: Any  # One VARIABLES record.
     # By job, in order of arrival.
     submit: Integers  # Or the end of its hold, where `holds` is empty.
@@ -63,4 +65,5 @@ class DispatchState(NamedTuple):
     free: Integers  # Two rows: the free slots, and the same but 0 where the public queue is closed.
     load_rank: Integers  # Orders nodes by load, then by number.
     purchases: Integers  # The nodes in order of `since`.
+    purchase_times: Integers
     phases: Integers  # Dusk, dawn, dusk...
