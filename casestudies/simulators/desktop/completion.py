@@ -19,7 +19,7 @@ def completion_probability(
     time. A start is left out if the longest job would meet the end of the period, or a change of the clocks.
     """
     require_whole("longest_hours", longest_hours)
-    plan, logins = reboot_plan(pool, reboot, seed), pool.logins
+    (all_due, all_deferred), logins = reboot_plan(pool, reboot, seed), pool.logins
     starts = np.arange(0, pool.end - pool.start - longest_hours * HOUR + 1, HOUR)
     moments = (pool.start + starts + hours * HOUR for hours in (0, longest_hours))
     first, last = (local_times(seconds, pool.timezone).tz_localize(None) for seconds in moments)
@@ -33,8 +33,8 @@ def completion_probability(
         begun = np.searchsorted(login[own], starts, "right")
         is_free = np.append(0, logout[own])[begun] <= starts
         next_login = np.append(login[own], NEVER)[begun]
-        nights = np.argsort(plan.due[:, computer])
-        due, deferred = plan.due[nights, computer], plan.deferred[nights, computer]
+        nights = np.argsort(all_due[:, computer])
+        due, deferred = all_due[nights, computer], all_deferred[nights, computer]
         # A reboot that was due before the job began found no job, and is over.
         soonest = np.minimum.accumulate(np.append(deferred, NEVER)[::-1])[::-1]
         next_reboot = soonest[np.searchsorted(due, starts, "right")]

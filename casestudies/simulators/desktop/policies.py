@@ -73,20 +73,6 @@ class P4(P3):
     jobs_wake: ClassVar[bool] = True
 
 
-def power_settings(policy: PowerPolicy, poll_minutes: float | None) -> dict[str, int]:
-    """The paper's rules give one answer for all, so the loop needn't ask, unless a subclass has changed them."""
-    idle_seconds = IN_PYTHON
-    if type(policy).idle_minutes in (PowerPolicy.idle_minutes, P3.idle_minutes):
-        idle_seconds = seconds_of("minutes", policy.idle_minutes(Idle(0, 0, True)))
-    polls = policy.is_polled and poll_minutes is not None
-    return {
-        "idle_seconds": idle_seconds,
-        "poll_seconds": max(seconds_of("poll_minutes", poll_minutes), 1) if polls else 0,
-        "jobs_wake": policy.jobs_wake,
-        "keeps_hours": policy.keeps_hours,
-    }
-
-
 class Arrival(NamedTuple):
     """A person at the door. Computers are row numbers of the pool's `computers`; those with a user are left out."""
 
@@ -158,17 +144,6 @@ class U4(U3):
 
     whole_location: ClassVar[bool] = True
     own_cluster_first: bool = False  # People go next door only if their own cluster has no free seat.
-
-
-def seat_settings(policy: SeatPolicy) -> dict[str, int]:
-    """The paper's rules have compiled twins, unless a subclass has changed them."""
-    twins = {U1.choose: EXACT, U2.choose: RANDOM, U3.choose: SHORTEST_RUN}
-    return {
-        "seat_rule": twins.get(type(policy).choose, IN_PYTHON),
-        "young_seconds": seconds_of("minutes", policy.minutes) if isinstance(policy, U3) else 0,
-        "whole_location": policy.whole_location,
-        "own_cluster_first": isinstance(policy, U4) and policy.own_cluster_first,
-    }
 
 
 class RebootPolicy:
@@ -243,14 +218,26 @@ class RB4(RB1):
             raise InputError(f"poll_minutes must be above 0, or None for no polling, not {self.poll_minutes}")
 
 
-class RebootPlan(NamedTuple):
-    """Seconds from the start, by night and computer."""
+def compiled_rules(power: PowerPolicy, seat: SeatPolicy, reboot: RebootPolicy) -> dict[str, int]:
+    """The loop's settings. It needn't ask the paper's policies, unless a subclass has changed their methods."""
+    is_constant = type(power).idle_minutes in (PowerPolicy.idle_minutes, P3.idle_minutes)
+    polls = power.is_polled and reboot.poll_minutes is not None
+    twins = {U1.choose: EXACT, U2.choose: RANDOM, U3.choose: SHORTEST_RUN}
+    return {
+        "idle_seconds": seconds_of("minutes", power.idle_minutes(Idle(0, 0, True))) if is_constant else IN_PYTHON,
+        "poll_seconds": max(seconds_of("poll_minutes", reboot.poll_minutes), 1) if polls else 0,
+        "jobs_wake": power.jobs_wake,
+        "keeps_hours": power.keeps_hours,
+        "reboots_wake": reboot.wakes and not power.keeps_hours,
+        "seat_rule": twins.get(type(seat).choose, IN_PYTHON),
+        "young_seconds": seconds_of("minutes", seat.minutes) if isinstance(seat, U3) else 0,
+        "whole_location": seat.whole_location,
+        "own_cluster_first": isinstance(seat, U4) and seat.own_cluster_first,
+    }
 
-    due: Integers  # NONE for no reboot.
-    deferred: Integers  # Never before `due`.
 
-
-def reboot_plan(pool: DesktopPool, policy: RebootPolicy, seed: int) -> RebootPlan:
+def reboot_plan(pool: DesktopPool, policy: RebootPolicy, seed: int) -> tuple[Integers, Integers]:
+    """By night and computer, in seconds from the start: when a reboot is due, or NONE; and until when it can wait."""
     require_policy("reboot", policy, RebootPolicy)
     nights, start = pool._nights, pool.start
     answer = ask(policy, "plan", nights, np.random.default_rng([require_whole("seed", seed, 0), 1]))
@@ -267,7 +254,7 @@ def reboot_plan(pool: DesktopPool, policy: RebootPolicy, seed: int) -> RebootPla
         if np.fmax.reduce(times, axis=None) < -9 * DAY:  # Before the first of the nights.
             raise InputError(f"{wanted}; these all lie before the period, so build them on nights.at(hour)")
     due = np.where((due >= 1) & (due < NEVER), due, NONE)
-    return RebootPlan(due.astype(np.int64), np.minimum(np.fmax(due, deferred), NEVER).astype(np.int64))
+    return due.astype(np.int64), np.minimum(np.fmax(due, deferred), NEVER).astype(np.int64)
 
 
 def require_policy(name: str, policy: Any, kind: type) -> None:

@@ -19,14 +19,12 @@ from casestudies.simulators.desktop.policies import (
     Arrival,
     Idle,
     PowerPolicy,
-    RebootPlan,
     RebootPolicy,
     SeatPolicy,
     ask,
-    power_settings,
+    compiled_rules,
     reboot_plan,
     require_policy,
-    seat_settings,
 )
 from casestudies.simulators.desktop.pool import DesktopPool
 from casestudies.simulators.desktop.state import seconds_of
@@ -48,10 +46,8 @@ def simulate_pool(
     """Run the pool's period. Runs with one `seed` share their random numbers. `history` keeps every change of state."""
     require_policy("power", power, PowerPolicy)
     require_policy("seat", seat, SeatPolicy)
-    settings = seat_settings(seat)
-    plan = reboot_plan(pool, reboot, seed)
-    settings |= power_settings(power, reboot.poll_minutes) | {"reboots_wake": reboot.wakes and not power.keeps_hours}
-    s = _initial_state(pool, settings, plan, seed, history)
+    due, deferred = reboot_plan(pool, reboot, seed)
+    s = _initial_state(pool, compiled_rules(power, seat, reboot), due.ravel(), deferred.ravel(), seed, history)
     bound, v, changes = Bound(s), s.variables, []
     advance = callable_on(loop.advance, bound)
     while True:
@@ -68,7 +64,7 @@ def simulate_pool(
 
 
 def _initial_state(
-    pool: DesktopPool, settings: dict[str, int], plan: RebootPlan, seed: int, history: bool
+    pool: DesktopPool, settings: dict[str, int], due: Integers, deferred: Integers, seed: int, history: bool
 ) -> state.DesktopState:
     """Every computer has just fallen idle."""
     trace, count, period = pool._trace, len(pool.computers), pool.end - pool.start
@@ -86,8 +82,8 @@ def _initial_state(
     return state.DesktopState(
         variables=variables,
         **trace | {"clusters": trace["clusters"].copy()},
-        reboots=_reboot_events(plan, period),
-        deferred_until=plan.deferred.ravel(),
+        reboots=_reboot_events(due, deferred, period),
+        deferred_until=deferred,
         random_numbers=np.random.default_rng([seed, 0]).random((2, state.RANDOM_NUMBERS)),
         computers=computers,
         states=np.full(count, state.IDLE, np.int8),
@@ -105,8 +101,7 @@ def _initial_state(
     )
 
 
-def _reboot_events(plan: RebootPlan, period_seconds: int) -> Integers:
-    due, deferred = plan.due.ravel(), plan.deferred.ravel()
+def _reboot_events(due: Integers, deferred: Integers, period_seconds: int) -> Integers:
     can_wait = np.flatnonzero((due != NONE) & (deferred > due))
     events = [
         state.event_keys(due, state.REBOOT_DUE, np.arange(len(due)), period_seconds),

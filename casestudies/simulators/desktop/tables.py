@@ -141,8 +141,5 @@ def checked_jobs(rows: Rows) -> pd.DataFrame:
     )
     rows.check(rows.table.runtime.isna() & rows.table.terminated.isna(), "needs a runtime or a time in terminated")
     rows.check(table.terminated < table.submit, "terminated is before submit")
-    return (
-        table.dropna(subset="submit")
-        .astype({"submit": np.int64})
-        .sort_values("submit", kind="stable", ignore_index=True)
-    )
+    table = table.dropna(subset="submit").astype({"submit": np.int64})
+    return table.sort_values("submit", kind="stable", ignore_index=True)
