@@ -13,7 +13,7 @@ import pandas as pd
 from casestudies.base.files import study_data, write_text
 from casestudies.base.sweeps import Workers, sweep
 from casestudies.errors import InputError, require_whole, unknown
-from casestudies.sites.ensembles.models import model_of, site_for
+from casestudies.sites.ensembles.models import model_of, site_for, sites_for
 from casestudies.sites.ensembles.ranges import Guess, Input, assumed_inputs, parameter_of
 from casestudies.sites.parameters import read_site_file
 
@@ -115,11 +115,12 @@ class Ensemble:
         `replication` is the same, so that members pair as replications do.
         """
         names = None if machines is None else list(machines)
-        one_run = partial(_run, experiment)
-        sites = {number: (self._sites(number, names), [self.seed, number, 0]) for number in self.inputs.index}
-        found = sweep(one_run, {"member": sites, **(grid or {})}, workers=self.workers)
+        sites = [sites_for(self.study, guess, names) for guess in self.guesses]
+        members = {number: (site, [self.seed, number, 0]) for number, site in enumerate(sites, 1)}
+        found = sweep_with_seeds(experiment, "member", members, self.workers, grid)
         if grid is None:
-            rerun = partial(self._rerun_typical, one_run, names)
+            again = {n: (sites[0], [self.seed, 1, n]) for n in range(1, min(len(self), _SEEDS_FOR_CHANCE) + 1)}
+            rerun = partial(sweep_with_seeds, experiment, "member", again, self.workers)
             self._experiments.update(dict.fromkeys(found.columns, rerun))
         return found.assign(replication=found.member)
 
@@ -132,20 +133,19 @@ class Ensemble:
             self._reruns[rerun] = rerun()
         return self._reruns[rerun][column]
 
-    def _rerun_typical(self, one_run: Callable[..., Any], machines: list[str] | None) -> pd.DataFrame:
-        site = self._sites(1, machines)
-        runs = {again: (site, [self.seed, 1, again]) for again in range(1, min(len(self), _SEEDS_FOR_CHANCE) + 1)}
-        return sweep(one_run, {"member": runs}, workers=self.workers)
-
-    def _sites(self, member: int, machines: list[str] | None) -> Any:
-        return self.site(member) if machines is None else [self.site(member, name) for name in machines]
-
 
 def model_inputs(study: str) -> list[Input]:
     model_of(study)
     return assumed_inputs(study)
 
 
-def _run(experiment: Callable[..., Any], member: tuple[Any, list[int]], rng: np.random.Generator, **point: Any) -> Any:
-    site, seed = member  # The sweep's own generator is the same for every member.
-    return experiment(site, rng=np.random.default_rng(seed), **point)
+def sweep_with_seeds(
+    experiment: Callable[..., Any], axis: str, cases: Mapping[int, Any], workers: Workers, grid: Grid | None = None
+) -> pd.DataFrame:
+    """Each of the `cases` is the experiment's first argument and its seed. A plain sweep has one seed for them all."""
+
+    def run(rng: np.random.Generator, **point: Any) -> Any:
+        argument, seed = point.pop(axis)
+        return experiment(argument, rng=np.random.default_rng(seed), **point)
+
+    return sweep(run, {axis: cases, **(grid or {})}, workers=workers)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from casestudies.base.sweeps import Workers, sweep
+from casestudies.base.sweeps import Workers
 from casestudies.errors import InputError
+from casestudies.sites.ensembles.ensemble import sweep_with_seeds
 from casestudies.sites.ensembles.ranges import Guess, Input, guess_at
 from casestudies.sites.published import Check
 
@@ -44,11 +44,10 @@ class Fit:
         for stage in range(self.generations):
             points = optimizer.ask()
             if runs is None or stage not in set(runs.stage):
-                guesses = dict(enumerate(map(self._guess_at, points)))
-                run = partial(_run, self.measure, [self.seed, stage, _FITTING_RUN])
-                made = sweep(run, {"guess": guesses}, workers=workers).assign(
-                    stage=stage, point=list(map(list, points))
-                )
+                seed = [self.seed, stage, _FITTING_RUN]
+                guesses = {number: (self._guess_at(point), seed) for number, point in enumerate(points)}
+                made = sweep_with_seeds(self.measure, "guess", guesses, workers)
+                made = made.assign(stage=stage, point=list(map(list, points)))
                 runs = pd.concat([runs, made.assign(loss=self.losses(made))], ignore_index=True)
                 yield runs
             optimizer.tell(points, runs.loss[runs.stage == stage].tolist())
@@ -80,7 +79,3 @@ class Fit:
             self.first_step,
             options | {"randn": lambda *size: rng.normal(size=size)},
         )
-
-
-def _run(measure: Callable[..., Mapping[str, float]], seed: list[int], guess: Guess, rng: Any) -> Mapping[str, float]:
-    return measure(guess, np.random.default_rng(seed))

@@ -1,7 +1,7 @@
 """The studies that have an ensemble, and how to simulate one guess of each."""
 
 import runpy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -130,7 +130,12 @@ def site_for(study: str, guess: Guess, machine: str | None = None) -> Any:
     return model_of(study).site(site.name, site.parameters)
 
 
+def sites_for(study: str, guess: Guess, machines: Iterable[str] | None) -> Any:
+    """A list of these machines' sites, or else the paper's own site."""
+    return site_for(study, guess) if machines is None else [site_for(study, guess, name) for name in machines]
+
+
 def run_guess(
     study: str, measure: Callable[..., Any], machines: Sequence[str], guess: Guess, rng: np.random.Generator
 ) -> Mapping[str, float]:
-    return measure([site_for(study, guess, name) for name in machines] if machines else site_for(study, guess), rng)
+    return measure(sites_for(study, guess, machines or None), rng)

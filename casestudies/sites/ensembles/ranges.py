@@ -98,7 +98,7 @@ def changes_for(study: str, guess: Guess, machine: str | None = None) -> dict[st
     for name, value in guess.items():
         owner, _, item = name.rpartition(".")
         parameter = parameter_of(name)
-        is_common = parameter not in sections[own_machine] and parameter not in sections[machine]
+        is_common = parameter not in sections[own_machine] and parameter not in sections.get(machine, {})
         if (owner or own_machine) == machine or (not owner and is_common):
             changes[parameter] = value if parameter == item else [*changes.get(parameter, []), value]
     return changes

@@ -12,10 +12,10 @@ import pandas as pd
 from casestudies.base.files import study_data
 from casestudies.base.sweeps import Workers, sweep
 from casestudies.sites.ensembles.ensemble import Grid, read_members
-from casestudies.sites.ensembles.models import site_for
+from casestudies.sites.ensembles.models import site_for, sites_for
 from casestudies.sites.ensembles.ranges import Guess, assumed_inputs
 
-_EDGE_SHARE = 0.05  # Of a range.
+_LOW, _HIGH = 0.05, 0.95  # The shares of a range at which its edges begin.
 
 
 def reconstruction_path(study: str, folder: str | Path | None = None) -> Path:
@@ -49,7 +49,7 @@ class Reconstruction:
     def inputs(self) -> pd.DataFrame:
         """Each input that the fit could vary: its `fitted` value, its `range`, and whether it is `at the edge`."""
         rows = [
-            (entry.label, str(value), str(entry), not entry.choices and not _is_inside(entry.share_of(value)))
+            (entry.label, str(value), str(entry), not (entry.choices or _LOW < entry.share_of(value) < _HIGH))
             for entry in assumed_inputs(self.study)
             if entry.varies and (value := self.guess.get(entry.name)) is not None
         ]
@@ -71,9 +71,5 @@ class Reconstruction:
         replications: int = 1,
     ) -> pd.DataFrame:
         """A `sweep` of `experiment(site, rng=..., **point)`. With `machines`, it gets a list of their sites."""
-        sites = self.site() if machines is None else [self.site(name) for name in machines]
+        sites = sites_for(self.study, self.guess, machines)
         return sweep(partial(experiment, sites), grid, replications=replications, seed=self.seed, workers=self.workers)
-
-
-def _is_inside(share: float) -> bool:
-    return _EDGE_SHARE < share < 1 - _EDGE_SHARE

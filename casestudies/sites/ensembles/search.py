@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from casestudies.base.sweeps import Workers, sweep
+from casestudies.base.sweeps import Workers
 from casestudies.sites.ensembles.emulator import Emulator, even_points
+from casestudies.sites.ensembles.ensemble import sweep_with_seeds
 from casestudies.sites.ensembles.ranges import Guess, Input, guess_at
 
 _NO_VALUE_MISS = 100  # Tolerances. A run that lacks a described number fits nothing.
@@ -52,9 +52,10 @@ class Search:
         for stage in range(0 if runs is None else runs.stage.max() + 1, self.waves + self.repeats):
             with threadpool_limits(1):  # On a busy computer, threads make the emulator's small products far slower.
                 points = self._points(stage, runs)
-            run = partial(_run, self.observe, self.inputs, [self.seed, stage])
-            numbered = {number: (number, point) for number, point in zip(points.index, points.to_numpy(), strict=True)}
-            made = sweep(run, {"guess": numbered}, workers=workers).drop(columns="replication")
+            rows = zip(points.index, points.to_numpy(), strict=True)
+            # Guesses must not share their luck.
+            guesses = {number: (guess_at(self.inputs, point), [self.seed, stage, number, 1]) for number, point in rows}
+            made = sweep_with_seeds(self.observe, "guess", guesses, workers).drop(columns="replication")
             runs = pd.concat([runs, made.assign(stage=stage).join(points, on="guess")], ignore_index=True)
             yield runs
 
@@ -120,15 +121,3 @@ class Search:
 
     def _points_of(self, runs: pd.DataFrame, numbers: pd.Index) -> pd.DataFrame:
         return runs.groupby("guess")[self.axes].first().loc[numbers]
-
-
-def _run(
-    observe: Callable[[Guess, np.random.Generator], Mapping[str, float]],
-    inputs: Sequence[Input],
-    seed: list[int],
-    guess: tuple[int, Sequence[float]],
-    rng: np.random.Generator,
-) -> Mapping[str, float]:
-    # Not the sweep's generator, which is the same for all: guesses must not share their luck.
-    number, point = guess
-    return observe(guess_at(inputs, point), np.random.default_rng([*seed, number, 1]))
