@@ -2,9 +2,8 @@
 
 from casestudies.sites.ensembles.ensemble import Ensemble
 from casestudies.sites.ensembles.reconstruction import Reconstruction
-from casestudies.sites.nas.site import NasSite, nas_site
+from casestudies.sites.nas.site import NasSite, draw_outages, nas_site
 from casestudies.sites.newcastle.site import NewcastleSite, newcastle_site
-from casestudies.sites.outages import draw_outages
 from casestudies.sites.parameters import site_parameters
 from casestudies.sites.scc.site import SccSite, scc_site
 from casestudies.sites.trestles.site import TrestlesSite, trestles_site

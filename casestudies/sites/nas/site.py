@@ -1,4 +1,4 @@
-"""The five machines of Jones and Nitzberg's history of NAS, and one model of their users."""
+"""The five machines of Jones and Nitzberg's history of NAS, with their downtime and one model of their users."""
 
 from dataclasses import replace
 from datetime import date, timedelta
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from casestudies.base.clock import DAY, WEEK, DayHours, unix_seconds
+from casestudies.base.clock import DAY, WEEK, DayHours, local_times, unix_seconds
 from casestudies.errors import InputError, require_whole, unknown
 from casestudies.jobs.table import job_table
 from casestudies.simulators import (
@@ -17,6 +17,7 @@ from casestudies.simulators import (
     Dynamic,
     FirstFit,
     Machine,
+    Outage,
     Policy,
     Pool,
     PowerOfTwo,
@@ -24,7 +25,6 @@ from casestudies.simulators import (
     Strict,
 )
 from casestudies.simulators.batch.machine import Placement
-from casestudies.sites.outages import draw_outages
 from casestudies.sites.parameters import Site
 from casestudies.workloads import JobClass, waiting_users
 
@@ -37,6 +37,8 @@ _ERA_LABELS = {
     "doubled": "doubled pool",
 }
 _MIX_CORES, _SMALL_CORES, _LONGEST_SECONDS = 128, 16, 2 * DAY
+_MAINTENANCE_WEEKDAY = 1  # Tuesday
+_MAINTENANCE_HOUR = 8
 
 
 def nas_site(machine: str, **changes: Any) -> "NasSite":
@@ -184,6 +186,34 @@ class NasSite(Site):
             longest = min(round(longer * longest_seconds), max(longest_seconds, _LONGEST_SECONDS))
             classes.append(JobClass(size, commoner * weight, longer * mean_seconds, variation, longest))
         return classes
+
+
+def draw_outages(
+    start: int,
+    end: int,
+    timezone: str | None,
+    rng: np.random.Generator,
+    *,
+    crashes_per_week: float,
+    crash_seconds: float,
+    maintenance_every_weeks: int,
+    maintenance_seconds: int,
+) -> list[Outage]:
+    """Announced maintenance from 8:00 on Tuesdays (0 weeks for none), and Poisson crashes with exponential repairs."""
+    if crashes_per_week < 0 or crash_seconds < 0:
+        raise InputError("the rate and the length of crashes can't be negative")
+    outages = []
+    if require_whole("maintenance_every_weeks", maintenance_every_weeks, minimum=0):
+        day = local_times([start], timezone)[0].date() + timedelta(weeks=1)
+        day += timedelta(days=(_MAINTENANCE_WEEKDAY - day.weekday()) % 7)
+        while (begins := unix_seconds(day, timezone, _MAINTENANCE_HOUR)) < end:
+            outages.append(Outage(begins, begins + maintenance_seconds))
+            day += timedelta(weeks=maintenance_every_weeks)
+    for begins in np.sort(rng.integers(start, end, rng.poisson(crashes_per_week * (end - start) / WEEK))).tolist():
+        crash = Outage(begins, begins + 1 + int(rng.exponential(crash_seconds)), announced=False)
+        if all(crash.end <= other.start or other.end <= crash.start for other in outages):
+            outages.append(crash)
+    return sorted(outages, key=lambda outage: outage.start)
 
 
 def _one_after_the_other(debugging: pd.DataFrame, production: pd.DataFrame, mean_runs: int) -> list[pd.DataFrame]:
