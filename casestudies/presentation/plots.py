@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.scale import LogScale, register_scale
-from matplotlib.ticker import (
-    FixedLocator,
-    FuncFormatter,
-    LogLocator,
-    NullFormatter,
-    NullLocator,
-    PercentFormatter,
-    StrMethodFormatter,
-)
 
+from casestudies.estimators.knee import Knee
 from casestudies.presentation.gantt import gantt as gantt
-
-if TYPE_CHECKING:
-    from casestudies.estimators.knee import Knee
 
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, _BROWN, _PINK, _GREY, _, _SKY = sns.color_palette("colorblind")
 _STYLES: dict[str, dict[str, Any]] = {
@@ -60,8 +50,8 @@ class _PlainLogScale(LogScale):
 
     def set_default_locators_and_formatters(self, axis: Any) -> None:
         super().set_default_locators_and_formatters(axis)
-        axis.set_major_formatter(StrMethodFormatter("{x:,.7g}"))
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_major_formatter("{x:,.7g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def use_style() -> None:
@@ -123,7 +113,7 @@ def ratio_panels(estimates: pd.DataFrame, variant: str, measures: Mapping[str, s
         ax = forest(axes[measures[measure]], rows[variant], rows)
         ax.axvline(1, color="0.35", linewidth=1)
     ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}" if ratio >= 1 else f"1/{1 / ratio:g}"))
+    ax.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}" if ratio >= 1 else f"1/{1 / ratio:g}")
     # A few runs can give an interval so wide that it would squeeze all else together.
     ax.set_xlim(min(estimates["mean"].min(), 1) / 2.5, max(estimates["mean"].max(), 1) * 2.5)
     return figure
@@ -161,14 +151,14 @@ def legend(figure: Figure, ax: Axes, columns: int = 5) -> None:
 def percent_axis(ax: Axes, label: str = "Utilization", axis: str = "y", low: float = 0) -> Axes:
     """Label an axis that runs from `low` to 100 percent."""
     ax.set(**{f"{axis}lim": (low, 103)}, **({f"{axis}label": label} if label else {}))
-    getattr(ax, f"{axis}axis").set_major_formatter(PercentFormatter(decimals=0))
+    getattr(ax, f"{axis}axis").set_major_formatter(ticker.PercentFormatter(decimals=0))
     return ax
 
 
 def log_axis(ax: Axes, label: str = "", subs: Sequence[float] = (1,)) -> Axes:
     """A logarithmic vertical axis whose ticks are plain numbers."""
     ax.set_yscale("log")
-    ax.yaxis.set_major_locator(LogLocator(subs=subs, numticks=8))
+    ax.yaxis.set_major_locator(ticker.LogLocator(subs=subs, numticks=8))
     if label:
         ax.set_ylabel(label)
     return ax
@@ -179,9 +169,9 @@ def time_axis(ax: Axes, axis: str = "x", label: str = "", dense: bool = False) -
     names = _TIME_TICKS | ({10: "10 s", 600: "10 min", 1800: "30 min", 10800: "3 h", 28800: "8 h"} if dense else {})
     ax.set(**{f"{axis}scale": "log"}, **({f"{axis}label": label} if label else {}))
     ticks = getattr(ax, f"{axis}axis")
-    ticks.set_major_locator(FixedLocator(sorted(names)))
-    ticks.set_major_formatter(FuncFormatter(lambda seconds, _: names.get(seconds, "")))
-    ticks.set_minor_locator(NullLocator())
+    ticks.set_major_locator(ticker.FixedLocator(sorted(names)))
+    ticks.set_major_formatter(lambda seconds, _: names.get(seconds, ""))
+    ticks.set_minor_locator(ticker.NullLocator())
     return ax
 
 
@@ -196,7 +186,7 @@ def points(ax: Axes, positions: Any, estimates: pd.DataFrame, horizontal: bool =
     return ax
 
 
-def knee_scatter(ax: Axes, days: pd.DataFrame, knee: "Knee", style: str) -> Axes:
+def knee_scatter(ax: Axes, days: pd.DataFrame, knee: Knee, style: str) -> Axes:
     """Each day's 95% expansion factor against its utilization, with a fit to the factors' common logarithms."""
     percent = days.utilization_percent
     ax.scatter(percent, days.p95_expansion, s=7, alpha=0.5, linewidths=0, color=style_of(style)["color"])

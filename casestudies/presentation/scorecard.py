@@ -20,19 +20,8 @@ COLUMNS = [
     "study", "claim", "statement", "check", "quantity", "published", "lowest", "highest", "ours", "low", "high",
     "evidence", "log", "size", "direction", "members", "support", "stored", "note",
 ]  # fmt: skip
-_TEXTS = [
-    "claim",
-    "statement",
-    "check",
-    "quantity",
-    "published",
-    "evidence",
-    "log",
-    "size",
-    "direction",
-    "stored",
-    "note",
-]
+_NUMBERS = ["lowest", "highest", "ours", "low", "high", "members", "support"]
+_TEXTS = [column for column in COLUMNS if column not in _NUMBERS]
 # The size and direction that each verdict of format version 1 stands for.
 _VERSION_1 = {
     "matches": ("reproduced", "holds"),
@@ -75,10 +64,7 @@ class Scorecard:
         if np.isnan(ours.mean) and not (note := test.absent or note or test.if_missing):
             raise InputError(f"{check} has no value, so it needs a note that says what is missing")
         # The paper's own arithmetic can contradict a claim, but it is no replication.
-        is_given = evidence in [FIGURES, *test.by_construction] or (
-            evidence == MODEL and check in self._published["calibration_targets"]
-        )
-        if size == "reproduced" and is_given:
+        if size == "reproduced" and evidence in [FIGURES, *test.by_construction]:
             size = "given"
         if evidence == OTHER_LOG and test.has_direction and size != "untestable":
             signs = {bool(test.has_sign(end)) for end in ours if not np.isnan(end)}

@@ -35,11 +35,10 @@ class Study(Outputs):
     """
 
     def __init__(self, name: str, parameters: Mapping[str, Any], further: bool = False) -> None:
-        formats = [parameters.get(f"{kind}_formats", ()) for kind in ("table", "figure")]
-        super().__init__(name, parameters.get("out"), formats[0], formats[1], further)
+        formats = parameters.get("table_formats", ()), parameters.get("figure_formats", ())
+        super().__init__(name, parameters.get("out"), *formats, further)
         self._parameters = given = dict(parameters)
         self._loading = name, given.get("ensemble_folder"), given.get("seed", 0), given.get("workers")
-        self._logs: list[RealLogs] = []
         self._published = read_published(name)
         self.card = Scorecard(name)
         self.descriptions = published_descriptions(name)
@@ -62,9 +61,9 @@ class Study(Outputs):
     def real_logs(self, shortest_days: float = 0, needs_waits: bool = False) -> RealLogs:
         given: dict[str, Any] = {name: self._parameters.get(name) for name in ("cores", "timezone", "site")}
         given |= {name: bool(self._parameters.get(name)) for name in ("offline", "strict")}
-        logs = self._parameters["logs"]
-        self._logs.append(RealLogs(self, logs, shortest_days=shortest_days, needs_waits=needs_waits, **given))
-        return self._logs[-1]
+        logs = RealLogs(self, self._parameters["logs"], shortest_days=shortest_days, needs_waits=needs_waits, **given)
+        self._donors = logs.donors | self._donors
+        return logs
 
     def judge(self, found: pd.DataFrame, own_log: str | None = None) -> dict[str, Interval]:
         """Judge each column that is named as a check, and return its middle value and range.
@@ -134,11 +133,8 @@ class Study(Outputs):
         numbers["within"] = rows["size"].isin(["reproduced", "given"]).to_numpy()
         self.table("numbers", numbers, show=False)
         say(f"**{numbers.within.sum()} of the paper's {len(numbers)} numbers are in range.** They are fitted.")
-        self.show(
-            numbers[["quantity", "published", "ours"]].assign(
-                **{"in range": numbers.within.map({True: "yes", False: "NO"})}
-            )
-        )
+        numbers["in range"] = numbers.within.map({True: "yes", False: "NO"})
+        self.show(numbers[["quantity", "published", "ours", "in range"]])
 
     def show_claims(self) -> None:
         """Save the scorecard, and show a line for each claim. A further notebook shows only the directions."""
@@ -149,6 +145,3 @@ class Study(Outputs):
             self.show(directed[["statement", "direction", "elsewhere"]].rename(columns={"statement": "the paper"}))
         else:
             say(claims_markdown(claims))
-
-    def credits(self, *logs: Any) -> None:
-        super().credits(*self._logs, *logs)
