@@ -140,10 +140,10 @@ class U3(SeatPolicy):
 
 @dataclass(frozen=True)
 class U4(U3):
-    """U3 over all the clusters of a location."""
+    """U3 over all the clusters of a location. With `own_cluster_first`, people leave theirs only if no seat is free."""
 
     whole_location: ClassVar[bool] = True
-    own_cluster_first: bool = False  # People go next door only if their own cluster has no free seat.
+    own_cluster_first: bool = False
 
 
 class RebootPolicy:
