@@ -64,7 +64,8 @@ class Scorecard:
         if np.isnan(ours.mean) and not (note := test.absent or note or test.if_missing):
             raise InputError(f"{check} has no value, so it needs a note that says what is missing")
         # The paper's own arithmetic can contradict a claim, but it is no replication.
-        if size == "reproduced" and evidence in [FIGURES, *test.by_construction]:
+        is_target = evidence == MODEL and check in self._published["calibration_targets"]
+        if size == "reproduced" and (is_target or evidence in [FIGURES, *test.by_construction]):
             size = "given"
         if evidence == OTHER_LOG and test.has_direction and size != "untestable":
             signs = {bool(test.has_sign(end)) for end in ours if not np.isnan(end)}

@@ -110,6 +110,7 @@ class _Paper(Struct):
     claims: Annotated[dict[str, Any], Meta(min_length=1)]
     numbers: dict[str, Any] = {}
     descriptions: dict[str, dict[str, Any]] = {}
+    calibration_targets: list[str] = []  # Checks that the site model was given.
     own_logs: list[str] = []
     caution: str = ""  # For the page of claims, under the paper's name.
 

@@ -98,6 +98,16 @@ def test_a_studys_files_open_as_a_readers_own(study, released, tmp_path, monkeyp
     assert len(site_parameters("mine")) == len(pd.read_csv(released / "figures" / study / "site_parameters.csv"))
 
 
+def test_a_number_that_its_claims_file_calls_a_target_is_still_given(released, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data" / "published").mkdir(parents=True)
+    shutil.copy(released / "data" / "published" / "nas.toml", tmp_path / "data" / "published" / "mine.toml")
+    card = Scorecard("mine")
+    for evidence in ("original data", "site model"):
+        card.add("ipsc_range.mean", 50, evidence)
+    assert card.table().query("check == 'ipsc_range.mean'")["size"].tolist() == ["reproduced", "given"]
+
+
 def test_its_scorecards_join_todays_pages(released, tmp_path):
     shutil.copytree(released / "figures", tmp_path / "out", ignore=shutil.ignore_patterns("*.png"))
     write_combined(tmp_path / "out", STUDIES)
