@@ -128,12 +128,18 @@ class Study(Outputs):
         """Save the scorecard, and numbers.csv: the paper's numbers beside the reconstruction's."""
         self.table(f"scorecard{self.suffix}", rows := self.card.table(), show=False)
         names = pd.Index(list(self._published["numbers"]), name="number")
-        rows = rows[rows.evidence == MODEL].drop_duplicates("check").set_index("check").reindex(names)
+        rows = rows[rows.evidence.isin([MODEL, ""])].drop_duplicates("check").set_index("check").reindex(names)
+        is_run = (rows.evidence == MODEL).to_numpy()
         numbers = rows[["quantity", "published", "lowest", "highest", "ours", "low", "high"]].reset_index()
         numbers["within"] = rows["size"].isin(["reproduced", "given"]).to_numpy()
         self.table("numbers", numbers, show=False)
-        say(f"**{numbers.within.sum()} of the paper's {len(numbers)} numbers are in range.** They are fitted.")
-        numbers["in range"] = numbers.within.map({True: "yes", False: "NO"})
+        text = f"**{numbers.within.sum()} of the paper's {len(numbers)} numbers are in range.** They are fitted."
+        if not is_run.all():
+            text += f" This run couldn't compute {(~is_run).sum()} of them."
+        if self._parameters.get("quick"):
+            text += " A quick run is too short to judge the fit."
+        say(text)
+        numbers["in range"] = numbers.within.map({True: "yes", False: "NO"}).where(is_run, "not run")
         self.show(numbers[["quantity", "published", "ours", "in range"]])
 
     def show_claims(self) -> None:

@@ -1,5 +1,6 @@
 """The wrapping notebooks without CEA-Curie."""
 
+import nbformat
 import pandas as pd
 import pytest
 from helpers import ROOT, assert_same_numbers, run, write_busy_log
@@ -29,3 +30,8 @@ def test_the_readers_own_log_and_workflow_with_generated_jobs_for_curie(tmp_path
     for name in ("fig3_horizontal", "fig4_vertical", "backfill_ablation", "when_it_helps", "high_share_conditions"):
         assert set(pd.read_csv(made / f"{name}.csv").source) == {"site model"}
     assert pd.read_csv(made / "numbers.csv").dropna(subset="ours").number.tolist() == ["static_fair_share"]
+    assert pd.read_csv(made / "numbers.csv").quantity.notna().all()
+    shown = str([cell.get("outputs") for cell in nbformat.read(made / "wrapping.ipynb", 4).cells])
+    assert shown.count("| not run") == 5
+    assert "generated jobs stand in" in shown
+    assert "too short to judge" in shown
