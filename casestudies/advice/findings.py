@@ -7,7 +7,7 @@ import pandas as pd
 
 from casestudies.advice.what_ifs.answers import Answer
 from casestudies.advice.what_ifs.trust import Scored
-from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, memory, side_effects
+from casestudies.advice.wording import RESOURCE_WORDS, called, change, counted, duration, from_to, memory, side_effects
 from casestudies.base.clock import DAY, MINUTE
 from casestudies.base.table_text import plain
 from casestudies.estimators.conflicts import UNSEEN_GPUS
@@ -234,12 +234,12 @@ def room(table: pd.DataFrame) -> str:
 def power(answer: Answer | None, days: float) -> str:
     if answer is None or answer.totals.get("node_hours_off", 0) < days:  # Under an hour a day.
         return ""
-    cost = f"The mean wait would go from {duration(answer.before_seconds)} to {duration(answer.after_seconds)}."
+    cost = f"The mean wait would go from {from_to(answer.before_seconds, answer.after_seconds)}."
     return f"**{_capital(answer.name)}:** {side_effects(answer.totals, days)} {cost}"
 
 
 def _effect(answer: Answer) -> str:
-    waits = f"from {duration(answer.before_seconds)} to {duration(answer.after_seconds)}"
+    waits = f"from {from_to(answer.before_seconds, answer.after_seconds)}"
     return f"In the model, the mean wait goes {waits}: {plain(change(vars(answer) | answer.change._asdict()))}."
 
 

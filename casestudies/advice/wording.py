@@ -11,14 +11,20 @@ _LEAST_WAIT_SECONDS = 10  # A share of less says nothing.
 _LARGEST_SHARE = 10
 
 
-def duration(seconds: float) -> str:
-    """Two or three digits, in the unit that a person would use."""
+def duration(seconds: float, beside: float = 0) -> str:
+    """Two or three digits, in the unit that a person would use. Beside a slightly longer time, in that one's unit."""
     if isnan(seconds):
         return "unknown"
+    longest = beside if seconds < beside < 2 * seconds else seconds
     for unit, size, limit in [("s", 1, 100), ("min", MINUTE, 100), ("h", HOUR, 72), ("days", DAY, float("inf"))]:
-        if (value := seconds / size) < limit:
+        if round(longest / size, 0) < limit:
+            value = seconds / size
             return f"{value:,.{int(value < 10 and unit != 's')}f} {unit}"
     return "for ever"
+
+
+def from_to(before: float, after: float) -> str:
+    return f"{duration(before, after)} to {duration(after, before)}"
 
 
 def memory(megabytes: float) -> str:

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from casestudies.advice.what_ifs.answers import WhatIfs
 from casestudies.advice.what_ifs.scenario import read_scenario
-from casestudies.advice.wording import change, duration, side_effects
+from casestudies.advice.wording import change, duration, from_to, side_effects
 from casestudies.errors import Withheld, printable
 
 _MOST_ROWS = 15
@@ -44,7 +44,7 @@ def answer_as_text(totals: dict[str, Any]) -> str:
         return (
             f"No answer: {printable(totals['withheld']).rstrip('.')}.\ndocs/report.md says what can be asked, and how."
         )
-    waits = f"from {duration(totals['before_seconds'])} to {duration(totals['after_seconds'])}"
+    waits = f"from {from_to(totals['before_seconds'], totals['after_seconds'])}"
     lines = [f"The mean wait would go {waits}: {change(totals | totals['change'])}."]
     lines.append(side_effects(totals["totals"], totals["days"]))
     for kind in ("partition", "account"):

@@ -13,7 +13,7 @@ from helpers import ROOT, SAMPLE, assert_refused, run, submissions
 
 from casestudies import job_table, simulate
 from casestudies.advice.web_page import web_page
-from casestudies.advice.wording import duration
+from casestudies.advice.wording import duration, from_to
 from casestudies.estimators import covered_from
 
 NASTY = ["<script>alert(1)</script>", "=cmd()", "[x](http://example.invalid)", r"$\broken{$", "a`b*c_"]
@@ -188,3 +188,10 @@ def test_a_straggler_does_not_stretch_the_period():
 
 def test_durations():
     assert list(map(duration, [0, 99, 300, 7200, 10**6])) == ["0 s", "99 s", "5.0 min", "2.0 h", "12 days"]
+    assert list(map(duration, [5990, float("inf")])) == ["1.7 h", "for ever"]
+
+
+def test_a_small_change_is_given_in_one_unit():
+    assert from_to(5900, 6900) == "1.6 h to 1.9 h"
+    assert from_to(6900, 5900) == "1.9 h to 1.6 h"
+    assert from_to(7200, 1140) == "2.0 h to 19 min"
