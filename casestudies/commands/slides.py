@@ -1,6 +1,7 @@
 """`casestudies slides`: a notebook's saved outputs as one web page of slides, which needs no network."""
 
 import base64
+import re
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,13 @@ def deck(path: Path) -> str:
             slides.append("")
         if kind not in ("skip", "notes") and not has_tag(cell, SOLUTION) and not has_tag(cell, SELF_CHECK):
             slides[-1] += _shown(cell)
-    sections = "".join(f"<section>{slide}</section>\n" for slide in slides if slide)
+    sections, header = "", ""
+    for slide in filter(None, slides):
+        if headings := re.findall(r"<h[1-3]>(.*?)</h[1-3]>", slide):
+            header = f"<header>{headings[-1]}</header>"
+        else:  # It goes on with the last one's subject.
+            slide += header
+        sections += f"<section>{slide}</section>\n"
     page = Path(__file__).with_name("slides.html").read_text(encoding="utf-8")
     return page.replace("TITLE", escape(path.stem)).replace("SLIDES", sections)
 

@@ -61,6 +61,8 @@ def test_slides_have_the_lecture_and_no_solution(name):
     notebook = ROOT / "notebooks" / f"{name}.ipynb"
     slides = BeautifulSoup(deck(notebook), "html.parser").select("section")
     assert len(slides) >= 10
+    assert all(slide.select("h1, h2, h3, header") for slide in slides)
+    assert not [slide for slide in slides if slide.table and not slide.select("p, ul, h1, h2, h3")]
     assert not re.search(r"Going further|One answer of many|Correct\.|\$\$|\\frac", " ".join(s.text for s in slides))
     # Other programs that make slides go by the slide types alone.
     solutions = [cell for cell in nbformat.read(notebook, 4).cells if "solution" in cell.metadata.get("tags", [])]

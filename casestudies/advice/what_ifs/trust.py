@@ -49,7 +49,7 @@ class Scored:
             template = "To save time, only the last {count:,} jobs are replayed."
             self.notes.append(Note("last_jobs_only", template, count=len(scored)))
         elif (jobs.submit < model.first).any():
-            template = "Waiting from before the export's period isn't counted here, so these means are lower."
+            template = "Waiting from before the export's period isn't counted, so a what-if's mean waits are lower."
             self.notes.append(Note("waiting_before_period", template))
         if unplaced := int((np.isnan(replayed) & ~scored.is_pending).sum()):
             template = "{count:,} of the jobs can't run on the machine as it is described, and are left out."
