@@ -27,10 +27,10 @@ def use(share: float, machine: str, days: float, running: int) -> str:
     return f"On average **{share:.0%}** of the {machine} were in use over {duration(days * DAY)}{counting}."
 
 
-def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = ()) -> list[str]:
+def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (), why: str = UNSEEN_GPUS) -> list[str]:
     """From `estimators.shortages`: a sentence for each partition that has much of the waiting, or of the work.
 
-    The `unseen` partitions have GPUs that the log doesn't record.
+    The `unseen` partitions have GPUs whose use the log can't show, and `why` says so.
     """
     sentences, overall_seconds = [], 1 / max((table.share_of_waiting / table.mean_wait_seconds).sum(), 1e-12)
     is_slow = table.mean_wait_seconds >= overall_seconds
@@ -47,7 +47,7 @@ def shortage(table: pd.DataFrame, is_inferred: bool, unseen: Collection[str] = (
         evidence = f"{part}While jobs waited, this much was in use on the nodes that suited them: {in_use}."
         is_blind = (row.partition in unseen and is_inferred) or not row.short_of
         if is_blind and (row.partition in unseen or (unseen and not row.partition)):
-            sentences.append(f"**We can't see what {place} is short of.** {part}{UNSEEN_GPUS}")
+            sentences.append(f"**We can't see what {place} is short of.** {part}{why}")
         elif row.or_of:
             rivals = " and ".join(RESOURCE_WORDS[name] for name in row.or_of.split())
             doubt = f"The log alone can't rule out its {rivals}; a site file with your nodes would settle that."

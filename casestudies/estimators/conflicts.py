@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casestudies.base.notes import Note, words
-from casestudies.cluster import Cluster, cluster_of, partitions_of
+from casestudies.cluster import Cluster, cluster_of, partition_names, partitions_of
 from casestudies.cluster.hostlist import expand_hosts
 from casestudies.cluster.needs import partition_rows
 from casestudies.cluster.site import site_of
@@ -25,6 +25,11 @@ UNSEEN_GPUS = Note(
     "unseen_gpus",
     "The log records no GPUs, so their use and any wait for them can't be seen. Slurm records them only from when "
     "slurm.conf has AccountingStorageTRES=gres/gpu, and exports them in AllocTRES.",
+)
+UNSIZED_SHARDS = Note(
+    "unsized_shards",
+    "Jobs held shards, which are parts of GPUs. Their use and any wait for them can't be seen without a site file or "
+    "slurm.conf that says how many shards the nodes have.",
 )
 _WINDOWS, _MOST_CHECKED = 200, 20_000
 
@@ -69,6 +74,14 @@ def sees_gpus(jobs: pd.DataFrame) -> bool:
     slurm, used = site_of(jobs).slurm, " ".join(Metadata(jobs).columns_used).lower()
     is_tracked = slurm and "gres/gpu" in slurm.conf.value("accountingstoragetres").lower() and "tres" in used
     return bool(is_tracked or any(real_numbers(jobs, name).any() for name in ("gpus", "shards")))
+
+
+def with_unsized_shards(jobs: pd.DataFrame) -> list[str]:
+    """The partitions whose jobs held shards, unless the site says what part of a GPU those are."""
+    cluster = cluster_of(jobs)
+    if "shards" not in jobs or (cluster and any(like.shards for like in cluster.nodes)):
+        return []
+    return list(partition_names(jobs, cluster)[real_numbers(jobs, "shards") > 0].unique())
 
 
 def _recorded_nodes(jobs: pd.DataFrame) -> tuple[np.ndarray, list[list[str]]]:

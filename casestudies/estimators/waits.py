@@ -12,7 +12,15 @@ from casestudies.cluster import cluster_of
 from casestudies.cluster.needs import gpus_held
 from casestudies.cluster.site import site_of
 from casestudies.errors import InputError, require_positive, some
-from casestudies.estimators.conflicts import SLIGHT, UNSEEN_GPUS, conflicts, is_recorded, sees_gpus
+from casestudies.estimators.conflicts import (
+    SLIGHT,
+    UNSEEN_GPUS,
+    UNSIZED_SHARDS,
+    conflicts,
+    is_recorded,
+    sees_gpus,
+    with_unsized_shards,
+)
 from casestudies.estimators.partitions import partition_usage
 from casestudies.estimators.usage import span_of, utilization
 from casestudies.exports import still_pending, still_running
@@ -123,6 +131,8 @@ def _add_doubts(totals: dict[str, Any], jobs: pd.DataFrame) -> None:
         totals["utilization"] = None
     if (cluster := cluster_of(jobs)) and cluster.capacity()["gpus"] and not sees_gpus(jobs):
         totals["notes"].append(UNSEEN_GPUS)
+    if with_unsized_shards(jobs):
+        totals["notes"].append(UNSIZED_SHARDS)
     if (slurm := site_of(jobs).slurm) and (missing := slurm.conf.missing_files):
         template = "Include {files} wasn't found, so the site may have more nodes than these."
         totals["notes"].append(Note("missing_include", template, files=some(missing)))

@@ -195,3 +195,21 @@ def test_a_small_change_is_given_in_one_unit():
     assert from_to(5900, 6900) == "1.6 h to 1.9 h"
     assert from_to(6900, 5900) == "1.9 h to 1.6 h"
     assert from_to(7200, 1140) == "2.0 h to 19 min"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_described", [False, True])
+def test_a_wait_for_shards_is_seen_only_with_their_number(is_described, tmp_path):
+    lines = ["JobID|User|Partition|Submit|Start|End|AllocTRES|State"]
+    for number in range(200):  # Four come together, and one runs at a time.
+        submit, start = (1_700_000_000 + 3600 * hours for hours in (number // 4 * 4, number))
+        lines.append(f"{number}|u{number % 7}|viz|{submit}|{start}|{start + 3600}|cpu=1,gres/shard=4,node=1|COMPLETED")
+    (tmp_path / "jobs.txt").write_text("\n".join(lines) + "\n")
+    (tmp_path / "slurm.conf").write_text("NodeName=g1 CPUs=32 Gres=gpu:1,shard:4\nPartitionName=viz Nodes=g1\n")
+    machine = ["--site", "slurm.conf"] if is_described else ["--cores", "32"]
+    summary = run("summary", "jobs.txt", "--json", *machine, cwd=tmp_path)
+    assert ("Jobs held shards" in summary.stdout) != is_described
+    assert run("report", "jobs.txt", "--out", "out", *machine, cwd=tmp_path).returncode == 0
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert ("is short of GPUs" if is_described else "We can't see what the machine is short of") in page
+    assert "mostly had room" not in page
